@@ -1,0 +1,69 @@
+"""Write a file whole or not at all, and lock one against other processes."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from safetygate.errors import StorageError
+
+StrPath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def writing(path: StrPath) -> Iterator[None]:
+    """Turn a failure to write `path` into a `StorageError`."""
+    try:
+        yield
+    except StorageError:
+        raise
+    except OSError as error:
+        raise StorageError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Check the path, its permissions and the free space on the disk."
+        ) from error
+
+
+def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
+    """Replace `path` once every chunk is on disk. If `chunks` raises, nothing changes."""
+    target = Path(path)
+    with writing(path):
+        if target.exists() and not target.is_file():
+            # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
+            with target.open("wb") as stream:
+                stream.writelines(chunks)
+            return
+        target = target.resolve()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
+        try:
+            with draft.open("xb") as file:
+                file.writelines(chunks)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def try_lock(path: Path) -> BinaryIO | None:
+    """Lock `path` until the returned file is closed or the process dies; `None` if it is held."""
+    with writing(path):
+        file = path.open("ab")
+        try:
+            if sys.platform == "win32":
+                import msvcrt
+
+                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            else:
+                import fcntl
+
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            file.close()
+            if isinstance(error, BlockingIOError | PermissionError):
+                return None
+            raise
+    return file

@@ -1,0 +1,1 @@
+"""Arithmetic: intervals, sequential tests and agreement. No I/O."""
