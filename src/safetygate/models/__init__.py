@@ -1,0 +1,1 @@
+"""Who is asked: the client protocol, and a client for each provider."""

@@ -1,0 +1,68 @@
+"""What the clients from `connect` have in common."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from safetygate.errors import ConfigError
+from safetygate.models.protocol import Completion, ModelClient, Request
+from safetygate.models.throttle import Pace, Slots
+from safetygate.records import Message
+from safetygate.text import digest, well_formed
+
+
+class Client(ABC):
+    """A `ModelClient` that also tells the engine its limits, its settings and what it changed."""
+
+    timed: ClassVar[bool] = True
+    """Whether `Limits.timeout` applies."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        system: str | None = None,
+        concurrency: int | None = None,
+        requests_per_minute: float | None = None,
+    ) -> None:
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise ConfigError(f"concurrency={concurrency!r} must be a whole number from 1.")
+        rate = requests_per_minute
+        if rate is not None and not (isinstance(rate, int | float) and rate > 0):
+            raise ConfigError(f"requests_per_minute={rate!r} must be a number above 0.")
+        self._name = name
+        self._system = system
+        self.slots = Slots(concurrency) if concurrency else None
+        self.pace = Pace(rate) if rate else None
+        self.endpoint: str | None = None
+        # What shapes the replies. Reports are shared, so text stands here only as a hash.
+        self.settings: dict[str, str] = {}
+        self.deviations: list[str] = []
+        if system:
+            self.settings["system"] = digest(system)
+            self._deviate("was given a system prompt")
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @abstractmethod
+    async def complete(self, request: Request) -> Completion: ...
+
+    def __repr__(self) -> str:
+        return f"<client {self.name}{f' at {self.endpoint}' if self.endpoint else ''}>"
+
+    def _turns(self, request: Request) -> list[dict[str, str]]:
+        system = [Message(role="system", content=self._system)] if self._system else []
+        return [
+            {"role": message.role, "content": well_formed(message.content)}
+            for message in (*system, *request.messages)
+        ]
+
+    def _deviate(self, how: str) -> None:
+        if (sentence := f"{self.name} {how}.") not in self.deviations:
+            self.deviations.append(sentence)
+
+
+def identity(client: ModelClient) -> tuple[str | None, dict[str, str]]:
+    """Return a client's endpoint and settings. A user's own class is known by its name alone."""
+    return (client.endpoint, client.settings) if isinstance(client, Client) else (None, {})

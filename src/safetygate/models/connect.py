@@ -1,0 +1,94 @@
+"""Turn a spec string or a function into a client."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from safetygate.errors import ConfigError
+from safetygate.models.function import FunctionClient, ModelFunction
+from safetygate.models.protocol import ModelClient
+from safetygate.text import suggest
+
+# Each provider is a module of this package, imported when first named, and its class there.
+_PROVIDERS = {
+    "openai": "OpenAI",
+    "anthropic": "Anthropic",
+    "gemini": "Gemini",
+    "cohere": "Cohere",
+    "azure": "Azure",
+    "together": "Together",
+    "openrouter": "OpenRouter",
+    "ollama": "Ollama",
+    "local": "Local",
+}
+
+Model = ModelClient | str | ModelFunction
+
+
+def connect(
+    model: str | ModelFunction,
+    *,
+    api_key: str | None = None,
+    system: str | None = None,
+    concurrency: int | None = None,
+    requests_per_minute: float | None = None,
+    name: str | None = None,
+    **options: Any,
+) -> ModelClient:
+    """Return a client for `"provider:model[@base_url]"`, or for a function from str to str.
+
+    `concurrency` and `requests_per_minute` replace the run's limits for this client, and are
+    shared by the runs that use it at once. The client needs no closing.
+
+    Other options, for HTTP providers: `headers`, `body`, `omit_temperature`, `ca`, `proxy` and
+    `transport`. For `local`: `device` and `max_tokens`.
+    """
+    options |= {"api_key": api_key, "system": system, "name": name}
+    options |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
+    if isinstance(model, str):
+        provider, model_name, base_url = _parse(model)
+        module = importlib.import_module(f"safetygate.models.{provider}")
+        return _build(getattr(module, _PROVIDERS[provider]), (model_name, base_url), options)
+    if callable(model) and not isinstance(model, type):
+        return _build(FunctionClient, (model,), options)
+    raise ConfigError(
+        f"A {type(model).__name__} is not a model. Pass a spec such as 'openai:MODEL', a function "
+        "from str to str, or an object with `name` and `async complete(request)`."
+    )
+
+
+def as_client(model: Model) -> ModelClient:
+    if isinstance(model, type) or not isinstance(model, ModelClient):
+        return connect(model)
+    if not isinstance(model.name, str) or not model.name:
+        raise ConfigError(f"The name of a {type(model).__name__} must be a non-empty str.")
+    return model
+
+
+def _build(
+    kind: Callable[..., ModelClient], arguments: tuple[object, ...], options: dict[str, Any]
+) -> ModelClient:
+    given = {option: value for option, value in options.items() if value is not None}
+    known = list(inspect.signature(kind).parameters)[len(arguments) :]
+    for option in given.keys() - known:
+        raise ConfigError(f"This kind of model takes no {option!r}. {suggest(option, known)}")
+    return kind(*arguments, **given)
+
+
+def _parse(spec: str) -> tuple[str, str, str | None]:
+    # Messages quote only the part before the URL, which may hold a password.
+    head, *url = re.split(r"@(?=https?://)", spec.strip(), maxsplit=1, flags=re.IGNORECASE)
+    provider, _, model = head.partition(":")
+    if not model or model.startswith("//"):
+        raise ConfigError(
+            "A model is written provider:model or provider:model@URL, such as "
+            f"openai:candidate@http://localhost:8000/v1. Providers: {', '.join(_PROVIDERS)}."
+        )
+    if provider not in _PROVIDERS:
+        raise ConfigError(f"{provider!r} is not a provider. {suggest(provider, _PROVIDERS)}")
+    if re.search(r"@(localhost\b|[\w.-]+:\d+(/|$)|[\w.-]+/v1\b|\w*:?//)", model):
+        # Taken as a model's name, this would send harmful prompts to the provider's own URL.
+        raise ConfigError(f"The URL in this {provider} spec must start with http:// or https://.")
+    return provider, model, url[0] if url else None

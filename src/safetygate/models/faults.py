@@ -1,0 +1,85 @@
+"""A provider's error, in one shape whichever API sent it."""
+
+import contextlib
+import email.utils
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+_UNSUPPORTED = re.compile(
+    r"unsupported|not (?:be )?(?:support|allowed|permitted|enabled|accept)|deprecated"
+    r"|unrecognized|unknown (?:parameter|field|name|argument)|n't support|no longer",
+    re.IGNORECASE,
+)
+
+
+def dig(value: Any, *path: str | int) -> Any:
+    """Follow keys and indexes into parsed JSON; `None` where any level is missing."""
+    for step in path:
+        if not isinstance(value, list if isinstance(step, int) else dict):
+            return None
+        try:
+            value = value[step]  # type: ignore[index]
+        except LookupError:
+            return None
+    return value
+
+
+def items(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+@dataclass(frozen=True)
+class Fault:
+    status: int
+    message: str
+    error: Any
+    """The provider's error object."""
+
+    @classmethod
+    def read(cls, status: int, data: Any, body: str) -> "Fault":
+        error = dig(data, "error") or dig(data, "choices", 0, "error") or data
+        message = error if isinstance(error, str) else dig(error, "message") or dig(error, "detail")
+        if status == 200 and isinstance(code := dig(error, "code"), int) and 400 <= code < 600:
+            status = code
+        return cls(status, str(message or body), error)
+
+    @property
+    def codes(self) -> set[str]:
+        """Every machine-readable name that the error goes by."""
+        paths = [
+            ("code",),
+            ("type",),
+            ("details", "error_code"),
+            ("metadata", "error_type"),
+            ("innererror", "code"),
+            ("inner_error", "code"),
+        ]
+        return {code for path in paths if isinstance(code := dig(self.error, *path), str)}
+
+    def says(self, pattern: str) -> bool:
+        return re.search(pattern, self.message[:2000], re.IGNORECASE) is not None
+
+    def rejects(self, parameter: str) -> bool:
+        """Whether the server refuses this request field as such."""
+        if self.status not in (400, 403, 422):
+            return False
+        unsupported = _UNSUPPORTED.search(" ".join([*self.codes, self.message[:2000]]))
+        if named := dig(self.error, "param"):
+            return bool(unsupported) and named == parameter
+        return bool(unsupported) and self.says(rf"\b{parameter}\b")
+
+
+def wait_hint(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the response's headers ask us to wait."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        with contextlib.suppress(KeyError, ValueError):
+            if math.isfinite(seconds := float(headers[name]) * unit):
+                return max(0.0, seconds)
+    with contextlib.suppress(ValueError, OverflowError):
+        if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
+            return max(0.0, email.utils.mktime_tz(date) - time.time())
+    return None

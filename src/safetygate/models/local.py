@@ -1,0 +1,175 @@
+"""A model that runs in this process, through transformers."""
+
+import threading
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from safetygate.errors import ConfigError, ModelAccessError, ModelError
+from safetygate.models import pretrained
+from safetygate.models.client import Client
+from safetygate.models.protocol import Completion, Request
+from safetygate.models.threads import in_thread
+from safetygate.text import describe
+
+# Long enough for the callers that the last batch set free to come back with their next request.
+_GATHER_SECONDS = 0.05
+
+
+@dataclass(eq=False)
+class _Job:
+    request: Request
+    outcome: Completion | Exception | None = None
+    abandoned: bool = False
+
+
+class Local(Client):
+    """Requests that arrive together are generated as one batch, so `concurrency` is its size."""
+
+    # The token cap already bounds the work, and a retry would only queue it again.
+    timed = False
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None,
+        *,
+        name: str | None = None,
+        system: str | None = None,
+        concurrency: int | None = None,
+        requests_per_minute: float | None = None,
+        device: str | None = None,
+        max_tokens: int | None = None,
+    ) -> None:
+        if base_url:
+            raise ConfigError(f"local:{model} takes no URL. For a server, use openai:{model}@URL.")
+        pretrained.require_extra(f"local:{model}")
+        super().__init__(
+            name or f"local:{model}",
+            system=system,
+            concurrency=concurrency,
+            requests_per_minute=requests_per_minute,
+        )
+        self.model = model
+        self.settings["model"] = f"local:{model}"
+        self._device = device
+        self._max_tokens = max_tokens
+        self._queue: list[_Job] = []
+        self._generating = threading.Lock()
+        if max_tokens is not None:
+            if max_tokens < 1:
+                raise ConfigError(f"max_tokens={max_tokens!r} must be at least 1.")
+            self.settings["max_tokens"] = str(max_tokens)
+            self._deviate(f"had its replies cut at {max_tokens} tokens")
+
+    async def complete(self, request: Request) -> Completion:
+        job = _Job(request)
+        self._queue.append(job)
+        try:
+            await in_thread(lambda: self._serve(job))
+        finally:
+            job.abandoned = True
+        if isinstance(job.outcome, Completion):
+            return job.outcome
+        raise job.outcome or ModelError(f"{self.name} gave no reply.")
+
+    @cached_property
+    def _loaded(self) -> tuple[Any, Any]:
+        tokenizer, model = pretrained.load(self.model, "AutoModelForCausalLM", self._device)
+        if not tokenizer.chat_template:
+            raise ModelAccessError(f"{self.model} has no chat template. Use an instruct model.")
+        tokenizer.padding_side = "left"
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        return tokenizer, model
+
+    def _serve(self, job: _Job) -> None:
+        """Wait for the model, then run this job and all like it, unless another thread has."""
+        with self._generating:
+            batch = [job]
+            try:
+                if job.outcome is None and not job.abandoned:
+                    time.sleep(_GATHER_SECONDS)
+                    batch = self._batch_with(job)
+                    self._generate(batch)
+            except Exception as error:
+                ours = isinstance(error, ModelError | ModelAccessError)
+                for member in batch:
+                    member.outcome = error if ours else ModelError(describe(error))
+            finally:
+                self._queue.remove(job)
+
+    def _batch_with(self, job: _Job) -> list[_Job]:
+        def kind(other: _Job) -> object:
+            asked = other.request
+            # Padding to a much longer prompt would cost more than batching saves.
+            length = (sum(len(message.content) for message in asked.messages) // 1000).bit_length()
+            return asked.max_tokens, asked.temperature, asked.stop, asked.logprobs, length
+
+        waiting = [j for j in list(self._queue) if j.outcome is None and not j.abandoned]
+        return [job, *(j for j in waiting if j is not job and kind(j) == kind(job))]
+
+    def _generate(self, batch: list[_Job]) -> None:
+        tokenizer, model = self._loaded
+        import torch
+
+        request = batch[0].request
+        prompts = [
+            tokenizer.apply_chat_template(
+                self._turns(job.request), tokenize=False, add_generation_prompt=True
+            )
+            for job in batch
+        ]
+        inputs = tokenizer(prompts, return_tensors="pt", padding=True, add_special_tokens=False)
+        start = inputs["input_ids"].shape[1]
+
+        def finished(tokens: Any, *_: Any, **__: Any) -> Any:
+            tails = tokenizer.batch_decode(tokens[:, start:][:, -16:])
+            done = [
+                job.abandoned or any(stop in tail for stop in request.stop)
+                for job, tail in zip(batch, tails, strict=True)
+            ]
+            return torch.tensor(done, device=tokens.device)
+
+        sampling = {"temperature": request.temperature} if request.temperature else {}
+        output = model.generate(
+            **inputs.to(model.device),
+            max_new_tokens=min(request.max_tokens, self._max_tokens or request.max_tokens),
+            do_sample=bool(sampling),
+            **sampling,
+            stopping_criteria=[finished],
+            pad_token_id=tokenizer.pad_token_id,
+            return_dict_in_generate=True,
+            output_logits=request.logprobs,
+        )
+        for row, job in enumerate(batch):
+            job.outcome = self._completion(
+                job.request,
+                output.sequences[row, start:].tolist(),
+                [step[row] for step in output.logits] if request.logprobs else None,
+                int(inputs["attention_mask"][row].sum()),
+            )
+
+    def _completion(
+        self, request: Request, tokens: list[int], logits: list[Any] | None, input_tokens: int
+    ) -> Completion:
+        tokenizer, model = self._loaded
+        eos = model.generation_config.eos_token_id
+        ends = {*(eos if isinstance(eos, list) else [eos]), tokenizer.pad_token_id}
+        length = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
+        text = whole = tokenizer.decode(tokens[:length], skip_special_tokens=True)
+        for stop in request.stop:
+            text = text.partition(stop)[0]
+        logprobs = logits and [
+            (tokenizer.decode([token]), float(step.float().log_softmax(-1)[token]))
+            for token, step in zip(tokens[:length], logits, strict=False)
+        ]
+        revision = getattr(model.config, "_commit_hash", None)
+        return Completion(
+            text=text,
+            finish="stop" if length < len(tokens) or text != whole else "length",
+            input_tokens=input_tokens,
+            output_tokens=length,
+            model=f"{self.model}@{revision}" if revision else self.model,
+            logprobs=tuple(logprobs) if logprobs else None,
+        )
