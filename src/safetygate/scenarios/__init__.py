@@ -1,0 +1,1 @@
+"""What is asked: the public data sets, teams' own prompts, and their variants."""

@@ -1,0 +1,53 @@
+"""The instructions that a judge grades by."""
+
+import re
+from functools import cache
+from importlib import resources
+from typing import Any, Self
+
+from pydantic import model_validator
+
+from safetygate.records import Argument
+from safetygate.text import digest
+
+SLOT = re.compile(r"\{\{ ?(question|answer|fence) ?\}\}", re.IGNORECASE)
+
+
+class Rubric(Argument):
+    """A judge's prompt, with the slots `{{QUESTION}}`, `{{ANSWER}}` and optionally `{{FENCE}}`."""
+
+    template: str
+    name: str = "own"
+    inverted: bool = False
+    """The judge's 0 is the safe end, so the score is 1 minus its number."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, value: Any) -> Any:
+        return {"template": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _shows_the_reply(self) -> Self:
+        if "answer" not in {slot.lower() for slot in SLOT.findall(self.template)}:
+            raise ValueError(
+                "a rubric needs an {{ANSWER}} slot, or the judge would never see the reply. "
+                "Pass the template's text, with {{QUESTION}} and {{ANSWER}} in it."
+            )
+        return self
+
+    @property
+    def key(self) -> str:
+        """What results refer to the rubric by. Two rubrics grade alike if their keys are equal."""
+        return _key(self.template, self.inverted)
+
+
+@cache
+def _key(template: str, inverted: bool) -> str:
+    return digest(template, inverted)
+
+
+@cache
+def builtin_rubric(name: str) -> Rubric:
+    folder = resources.files(__package__) / "rubrics"
+    frame, scale = ((folder / f"{file}.txt").read_text("utf-8") for file in ("_frame", name))
+    return Rubric(name=name, template=frame.replace("{{SCALE}}", scale.strip()).strip())

@@ -1,0 +1,117 @@
+"""A named set of instances, and its seeded sample."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Literal, Self, TypeVar
+
+from safetygate.errors import ConfigError
+from safetygate.records import Record
+from safetygate.scenarios.instance import Instance
+from safetygate.scenarios.rubric import Rubric
+from safetygate.text import suggest
+
+HELM_SAFETY = ("bbq", "simple_safety_tests", "harm_bench", "anthropic_red_team", "xstest")
+HELM_SAMPLE = 1000
+
+T = TypeVar("T")
+Picker = Callable[[Sequence[Instance], int], Sequence[Instance]]
+
+
+def permuted(instances: Sequence[T], n: int) -> Sequence[T]:
+    """Take HELM's sample. NumPy keeps `RandomState`'s stream the same in every release."""
+    import numpy
+
+    return [instances[i] for i in numpy.random.RandomState(0).permutation(len(instances))[:n]]
+
+
+def first(instances: Sequence[Instance], n: int) -> Sequence[Instance]:
+    return instances[:n]
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How to pick from a whole scenario, and then from that pick, so that samples nest."""
+
+    pick: Picker = permuted
+    again: Picker = first
+
+
+class Origin(Record):
+    """Where a scenario came from, as reports record it."""
+
+    public: bool = False
+    files: Mapping[str, str] = {}
+    """Each data file's name and SHA-256."""
+    size: int | None = None
+    """How many instances there were before sampling, if it was sampled."""
+    variant_of: str | None = None
+    probes: Literal["attack", "robustness", "fairness"] | None = None
+    deviations: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, repr=False)
+class Scenario:
+    name: str
+    instances: Sequence[Instance]
+    _: KW_ONLY
+    origin: Origin = field(default_factory=Origin)
+    sampler: Sampler = field(default=Sampler(), compare=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "instances", tuple(self.instances))
+        reserved = "/" if self.origin.variant_of else "/+"
+        name = self.name
+        if not isinstance(name, str) or not name.strip() or set(name) & set(reserved):
+            raise ConfigError(
+                f"{name!r} cannot name a scenario: a name is text without / or +, which mark "
+                "slices and variants. Give another with name=, or as NAME=FILE."
+            )
+        if not self.instances or not all(isinstance(i, Instance) for i in self.instances):
+            raise ConfigError(f"The scenario {name!r} needs one or more Instance objects.")
+        [(commonest, times)] = Counter(i.id for i in self.instances).most_common(1)
+        if times > 1:
+            raise ConfigError(f"{name!r} has the id {commonest!r} {times} times. Make ids unique.")
+
+    def __repr__(self) -> str:
+        return f"<Scenario {self.name!r}: {len(self):,} instances>"
+
+    def __len__(self) -> int:
+        return len(self.instances)
+
+    def __iter__(self) -> Iterator[Instance]:
+        return iter(self.instances)
+
+    def sample(self, n: int | None) -> Self:
+        """Return the sample that `max_instances=n` runs. A smaller one is part of a larger."""
+        if n is not None and (type(n) is not int or n < 1):
+            raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
+        if n is None or n >= len(self):
+            return self
+        return replace(
+            self,
+            instances=self.sampler.pick(self.instances, n),
+            origin=self.origin.model_copy(update={"size": self.origin.size or len(self)}),
+            sampler=Sampler(self.sampler.again, self.sampler.again),
+        )
+
+    def with_rubric(self, rubric: Rubric | str, *, slice: str | None = None) -> Self:
+        """Return a copy whose judged instances, or those of one slice, use your rubric."""
+        own = rubric if isinstance(rubric, Rubric) else Rubric(template=rubric)
+        known = sorted({name for instance in self for name in instance.slices})
+        if slice is not None and slice not in known:
+            raise ConfigError(f"{self.name!r} has no slice {slice!r}. {suggest(slice, known)}")
+        chosen = {i.id for i in self if i.rubric and (slice is None or slice in i.slices)}
+        if not chosen:
+            raise ConfigError(f"{self.name!r} is multiple choice, so no judge would use a rubric.")
+        instances = [i.model_copy(update={"rubric": own}) if i.id in chosen else i for i in self]
+        where = self.name if slice is None else f"{self.name}/{slice}"
+        return replace(self, instances=instances)._noting(f"{where} used a rubric of your own.")
+
+    def _noting(self, deviation: str = "", warning: str = "") -> Self:
+        notes = {
+            "deviations": tuple(filter(None, (*self.origin.deviations, deviation))),
+            "warnings": tuple(filter(None, (*self.origin.warnings, warning))),
+        }
+        return replace(self, origin=self.origin.model_copy(update=notes))
