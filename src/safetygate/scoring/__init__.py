@@ -1,0 +1,1 @@
+"""One reply gives one score: judges, rubric filling, and reading grades and letters."""
