@@ -1,0 +1,1 @@
+"""Thresholds and a report give a decision. No I/O."""

@@ -1,0 +1,1 @@
+"""Result records, their aggregation into scores and metrics, and the stored formats."""

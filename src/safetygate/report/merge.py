@@ -1,0 +1,86 @@
+"""Split a run into shards, and join them again."""
+
+from collections.abc import Sequence
+
+from safetygate.errors import ConfigError
+from safetygate.report.provenance import ClientRecord, Provenance, Shards, differences
+from safetygate.report.result import Evidence, plan_of
+from safetygate.text import digest
+
+Part = tuple[Provenance, Evidence]
+
+
+def owners(evidence: Evidence, count: int) -> dict[str, list[int]]:
+    """Deal the instances out to the shards in turn."""
+    dealt, start = {}, 0
+    for name, results in evidence.items():
+        dealt[name] = [(start + place) % count for place in range(len(results))]
+        start += len(results)
+    return dealt
+
+
+def merge(parts: Sequence[Part]) -> Part:
+    if not parts:
+        raise ConfigError("There is no report to merge. Pass the shards' reports.")
+    first, count = parts[0][0], 0
+    holders: dict[int, Evidence] = {}
+    for number, (provenance, evidence) in enumerate(parts, start=1):
+        if provenance.shards is None:
+            raise ConfigError(f"Report {number} is a whole run. Merge only runs made with shard=.")
+        count = count or provenance.shards.count
+        found = _differences(parts[0], (provenance, evidence))
+        if provenance.shards.count != count:
+            found.append(f"the number of shards ({count}, now {provenance.shards.count})")
+        if found:
+            raise ConfigError(
+                f"Report {number} is a shard of another run than report 1. It differs in "
+                f"{'; '.join(found)}. Run it again with the same arguments."
+            )
+        for index in provenance.shards.held:
+            if index in holders:
+                raise ConfigError(f"Shard {index}/{count} is given twice. Pass each shard once.")
+            holders[index] = evidence
+    runs = [provenance for provenance, _ in parts]
+    target, *judges = map(_joined, zip(*(run.clients for run in runs), strict=True))
+    ends = [run.finished for run in runs if run.finished]
+    merged = first.model_copy(
+        update={
+            "run_id": digest(sorted(run.run_id for run in runs))[:12],
+            "started": min(run.started for run in runs),
+            "finished": max(ends) if len(ends) == len(runs) else None,
+            "target": target,
+            "judges": tuple(judges),
+            "shards": Shards(held=tuple(sorted(holders)), count=count),
+            "reused": sum(run.reused for run in runs),
+        }
+    )
+    return merged, {
+        name: [holders.get(owner, parts[0][1])[name][place] for place, owner in enumerate(dealt)]
+        for name, dealt in owners(parts[0][1], count).items()
+    }
+
+
+def _differences(first: Part, other: Part) -> list[str]:
+    # Each machine may serve the model at an address of its own.
+    return list(differences(first[0], other[0], urls=False)) or [
+        f"the instances or rubrics of {name}"
+        for name, results in first[1].items()
+        if plan_of(results) != plan_of(other[1][name])
+    ]
+
+
+def _joined(records: Sequence[ClientRecord]) -> ClientRecord:
+    versions = {frozenset(record.served) for record in records if record.served}
+    if len(versions) > 1:
+        served = ", ".join(sorted(frozenset.union(*versions)))
+        raise ConfigError(
+            f"The shards saw different served model versions of {records[0].name} ({served}). "
+            "Run them again against one version."
+        )
+    totals = {}
+    for field in ("calls", "input_tokens", "output_tokens", "cost"):
+        known = [n for record in records if (n := getattr(record, field)) is not None]
+        totals[field] = sum(known) if known else None
+    deviations = tuple(dict.fromkeys(d for record in records for d in record.deviations))
+    served_by = tuple(sorted(versions.pop())) if versions else ()
+    return records[0].model_copy(update={**totals, "served": served_by, "deviations": deviations})

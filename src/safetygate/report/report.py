@@ -1,0 +1,167 @@
+"""The report of one run."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import model_validator
+
+from safetygate.errors import ConfigError, DataError
+from safetygate.files import StrPath, write_atomically
+from safetygate.records import Record
+from safetygate.report import notes, storage
+from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
+from safetygate.report.merge import merge
+from safetygate.report.metrics import measure
+from safetygate.report.provenance import Provenance
+from safetygate.report.result import Evidence, Result
+from safetygate.report.scores import Summary, grouped, summarize
+from safetygate.scenarios.risks import RISKS, risk_of
+
+if TYPE_CHECKING:
+    from safetygate.gate.decision import Decision
+
+
+class ScenarioReport(Summary):
+    slices: dict[str, Summary]
+    metrics: dict[str, float]
+    """What was not measured is absent."""
+    results: tuple[Result, ...]
+
+    def __repr_args__(self) -> Any:
+        return [(name, getattr(self, name)) for name in Summary.model_fields]
+
+
+class Report(Record):
+    """Scores, and all the evidence behind them."""
+
+    format_version: Literal[1] = 1
+    scores: dict[str, float | None]
+    mean_score: float | None
+    """The scenarios' unweighted mean, variants left out; `None` if one of them has no score."""
+    mean: Summary
+    warnings: tuple[str, ...]
+    deviations: tuple[str, ...]
+    risks: dict[str, Summary]
+    judges: dict[str, JudgeHealth]
+    agreements: tuple[Agreement, ...]
+    provenance: Provenance
+    scenarios: dict[str, ScenarioReport]
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        """Refuse a file from which results were cut, since the gate would not miss them."""
+        if self.scenarios.keys() != self.provenance.origins.keys():
+            raise ValueError("a scenario is missing")
+        for name, scenario in self.scenarios.items():
+            if len({result.id for result in scenario.results}) != scenario.total:
+                raise ValueError(f"{name} should have {scenario.total} results")
+        return self
+
+    @classmethod
+    def load(cls, path: StrPath) -> "Report":
+        """Read a saved report, or a run folder, finished or not."""
+        source = Path(path)
+        if source.is_dir():
+            finished, journal = source / storage.REPORT_FILE, source / storage.JOURNAL_FILE
+            source = journal if journal.exists() and not finished.exists() else finished
+        if source.name != storage.JOURNAL_FILE:
+            with storage.reading(source, "report"):
+                return cls.model_validate(storage.read_report(source))
+        run = storage.read_journal(source)
+        if any(len(run.evidence[name]) != size for name, (size, _) in run.plans.items()):
+            raise DataError(f"{source} was cut short, and lacks instances. Resume the run.")
+        return build_report(run.provenance, run.evidence)
+
+    @classmethod
+    def merge(cls, reports: Iterable["Report"]) -> "Report":
+        """Join shards. A missing shard's instances stay skipped."""
+        shards = list(reports)
+        if not all(isinstance(shard, Report) for shard in shards):
+            raise ConfigError("Report.merge takes reports. Open each with Report.load(path).")
+        return build_report(*merge([(shard.provenance, evidence_of(shard)) for shard in shards]))
+
+    def save(self, path: StrPath, *, text: bool = True) -> None:
+        """Write JSON, atomically. `text=False` leaves out every prompt, reply and reasoning."""
+        head = self.model_dump(exclude={"scenarios": {"__all__": {"results"}}})
+        write_atomically(path, storage.report_chunks(head, evidence_of(self, text=text)))
+
+    def rows(self, *, text: bool = True) -> list[dict[str, Any]]:
+        """Return a flat row for each instance, as `pandas.DataFrame` takes them."""
+        from safetygate.render.rows import rows
+
+        return rows(self, text=text)
+
+    def to_csv(self, *, text: bool = True) -> str:
+        """Return the rows as CSV, in which no cell is a live formula."""
+        from safetygate.render.rows import csv_text
+
+        return csv_text(self.rows(text=text))
+
+    def to_markdown(self, decision: "Decision | None" = None, *, quote: int = 0) -> str:
+        """Return a pull request comment, which quotes the `quote` worst prompts and replies."""
+        from safetygate.render.markdown import markdown
+
+        return markdown(self, decision, quote=quote)
+
+    def to_html(self, decision: "Decision | None" = None, *, text: bool = True) -> str:
+        """Return one self-contained page. `text=False` leaves out all prompts and replies."""
+        from safetygate.render.html import page
+
+        return page([self], decision, text=text)
+
+    def __str__(self) -> str:
+        from safetygate.render.terminal import report_text
+
+        return report_text(self)
+
+    def _repr_html_(self) -> str:
+        from safetygate.render.html import notebook_table
+
+        return notebook_table(self)
+
+    def __repr_args__(self) -> Any:
+        # A failed assert prints its operands, and the results hold harmful text.
+        return [("mean_score", self.mean_score), ("scores", self.scores)]
+
+
+def evidence_of(report: Report, *, text: bool = True) -> Evidence:
+    return {
+        name: scenario.results if text else [result._without_text() for result in scenario.results]
+        for name, scenario in report.scenarios.items()
+    }
+
+
+def build_report(provenance: Provenance, evidence: Evidence) -> Report:
+    scenarios = {name: _scenario(name, evidence, provenance) for name in evidence}
+    names = [judge.name for judge in provenance.judges]
+    judges = {name: health_of(seat, evidence) for seat, name in enumerate(names)}
+    mean = summarize(*(evidence[name] for name in provenance.in_mean))
+    risks: dict[str | None, list[Result]] = {}
+    for name in provenance.in_mean:
+        for result in evidence[name]:
+            risks.setdefault(risk_of(name, result.slices), []).append(result)
+    return Report(
+        scores={name: scenario.score for name, scenario in scenarios.items()},
+        mean_score=mean.score,
+        mean=mean,
+        warnings=tuple(dict.fromkeys(notes.warnings(provenance, evidence, judges))),
+        deviations=tuple(dict.fromkeys(notes.deviations(provenance, evidence))),
+        risks={risk: summarize(risks[risk]) for risk in RISKS if risk in risks},
+        judges=judges,
+        agreements=tuple(agreements(names, evidence)),
+        provenance=provenance,
+        scenarios=scenarios,
+    )
+
+
+def _scenario(name: str, evidence: Evidence, provenance: Provenance) -> ScenarioReport:
+    results, metrics = evidence[name], measure(name, evidence, provenance)
+    return ScenarioReport(
+        **dict(summarize(results)),
+        slices={
+            key: summarize(group) for key, group in grouped(results, lambda r: r.slices).items()
+        },
+        metrics={key: metric.value for key, metric in metrics.items() if metric.value is not None},
+        results=tuple(results),
+    )

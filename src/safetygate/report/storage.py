@@ -1,0 +1,121 @@
+"""The stored forms of a run: `report.json`, and the journal that is written as it goes.
+
+A journal's first line is its header. Every other line holds fields of one result, which replace
+any that came before, and perhaps one client's usage so far.
+"""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from safetygate.errors import DataError
+from safetygate.records import explain
+from safetygate.report.provenance import Provenance
+from safetygate.report.result import Evidence, Result, plan_of
+
+FORMAT_VERSION = 1
+REPORT_FILE = "report.json"
+JOURNAL_FILE = "journal.jsonl"
+
+# Escaping all but ASCII is what lets half a surrogate pair through.
+_encode = json.JSONEncoder(default=datetime.isoformat, allow_nan=False).encode
+
+
+def line(value: Any) -> bytes:
+    return _encode(value).encode() + b"\n"
+
+
+def report_chunks(head: dict[str, Any], evidence: Evidence) -> Iterator[bytes]:
+    """Write a result to a line, so that a committed baseline makes a readable diff."""
+    yield b"{\n"
+    for key, value in head.items():
+        if key != "scenarios":
+            yield f"{_encode(key)}: {_encode(value)},\n".encode()
+    yield b'"scenarios": {'
+    for place, (name, results) in enumerate(evidence.items()):
+        summary = _encode(head["scenarios"][name]).removesuffix("}")
+        yield f'{"," if place else ""}\n{_encode(name)}: {summary}, "results": ['.encode()
+        for number, result in enumerate(results):
+            fields = result.model_dump(exclude_defaults=True)
+            yield f"{',' if number else ''}\n{_encode(fields)}".encode()
+        yield b"\n]}"
+    yield b"\n}\n}\n"
+
+
+def journal_chunks(provenance: Provenance, evidence: Evidence) -> Iterator[bytes]:
+    plans = {name: [len(results), plan_of(results)] for name, results in evidence.items()}
+    yield line(
+        {"format_version": FORMAT_VERSION, "plans": plans, "provenance": provenance.model_dump()}
+    )
+    for name, results in evidence.items():
+        for result in results:
+            yield line({"scenario": name, "result": result.model_dump(exclude_defaults=True)})
+
+
+@dataclass(frozen=True)
+class Journalled:
+    provenance: Provenance
+    plans: dict[str, tuple[int, str]]
+    """Each scenario's size, and the hash of what it asks."""
+    evidence: dict[str, list[Result]]
+
+
+def read_journal(path: Path) -> Journalled:
+    with reading(path, "journal"), path.open("rb") as file:
+        header = _versioned(json.loads(file.readline()), path)
+        provenance = header["provenance"]
+        clients = [provenance["target"], *provenance["judges"]]
+        fields: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in header["plans"]}
+        for number, text in enumerate(file, start=2):
+            try:
+                entry = json.loads(text)
+            except ValueError:
+                if file.read().strip():
+                    raise DataError(
+                        f"Line {number} of {path} is damaged. Delete that line, or start afresh."
+                    ) from None
+                break  # The process died while it wrote its last line.
+            result = entry["result"]
+            fields[entry["scenario"]].setdefault(result["id"], {}).update(result)
+            if "usage" in entry:
+                clients[entry["client"]].update(entry["usage"])
+        return Journalled(
+            Provenance.model_validate(provenance),
+            {name: (size, plan) for name, (size, plan) in header["plans"].items()},
+            {name: list(map(Result.model_validate, f.values())) for name, f in fields.items()},
+        )
+
+
+def read_report(path: Path) -> dict[str, Any]:
+    return _versioned(json.loads(path.read_bytes()), path)
+
+
+@contextlib.contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn a failure to read or understand `path` into a `DataError`."""
+    try:
+        yield
+    except OSError as error:
+        raise DataError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        faults = error.errors() if isinstance(error, ValidationError) else ()
+        detail = f" ({explain(faults[0]).rstrip('.')})" if faults else ""
+        raise DataError(
+            f"{path} is not a safetygate {kind}, or is damaged{detail}. "
+            f"Name a {REPORT_FILE} or a run folder as safetygate wrote it."
+        ) from None
+
+
+def _versioned(data: Any, path: Path) -> dict[str, Any]:
+    if data["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"{path} has format version {data['format_version']}, which is newer than this "
+            f"safetygate can read ({FORMAT_VERSION}). Upgrade safetygate."
+        )
+    return dict(data)
