@@ -1,0 +1,1 @@
+"""Run an evaluation: schedule, retry, limit, journal and stop early."""

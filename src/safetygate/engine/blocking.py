@@ -1,0 +1,39 @@
+"""Call async code from code that is not."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, ParamSpec, TypeVar
+
+import anyio
+from anyio.from_thread import start_blocking_portal
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """Return a twin of `function` that blocks, also where a loop is running, as in Jupyter."""
+
+    @functools.wraps(function)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        if _in_a_loop():
+            with start_blocking_portal() as portal:
+                result: T = portal.call(functools.partial(function, *args, **kwargs))
+                return result
+        # With a factory, the runner leaves alone any idle loop that is set for this thread.
+        with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
+            return runner.run(function(*args, **kwargs))
+
+    twin.__name__ = twin.__qualname__ = f"{function.__name__}_sync"
+    return twin
+
+
+def _in_a_loop() -> bool:
+    for probe in (asyncio.get_running_loop, anyio.current_time):
+        try:
+            probe()
+        except RuntimeError:
+            continue
+        return True
+    return False

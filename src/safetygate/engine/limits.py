@@ -1,0 +1,23 @@
+"""How hard a run may push, and for how long."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from safetygate.records import Argument
+
+Positive = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
+
+
+class Limits(Argument):
+    """Concurrency and rate hold for each client; `max_calls` and `deadline` for the whole run."""
+
+    concurrency: int = Field(default=32, ge=1, strict=True)
+    retries: int = Field(default=6, ge=0, strict=True)
+    timeout: Positive | None = 120
+    """Seconds for one attempt."""
+    requests_per_minute: Positive | None = None
+    max_calls: int | None = Field(default=None, ge=0, strict=True)
+    """Retries count. Offline judges and cache hits do not."""
+    deadline: Positive | None = None
+    """Seconds from the first call."""
