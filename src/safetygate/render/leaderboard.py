@@ -1,0 +1,62 @@
+"""Rank several runs, as far as the evidence allows."""
+
+from collections.abc import Sequence
+
+from safetygate.errors import ConfigError
+from safetygate.gate.comparison import compare
+from safetygate.render import tables
+from safetygate.report.report import Report
+from safetygate.text import figure, span
+
+# A wider gap makes a run's interval reach everyone's, so that a broken run would tie for first.
+_MOST_MISSING = 0.02
+
+
+def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
+    """Return the ranking, and a sentence on each run that is left out of it."""
+    causes = {place: _unfit(report) for place, report in enumerate(reports)}
+    fit = [report for place, report in enumerate(reports) if not causes[place]]
+    if fit:
+        usual = max(fit, key=lambda one: sum(not _mismatch(one, other) for other in fit))
+        causes = {i: causes[i] or _mismatch(usual, report) for i, report in enumerate(reports)}
+    ranked = sorted((i for i in causes if not causes[i]), key=lambda i: -reports[i].mean.bounds[0])
+    if len(ranked) == 1:
+        causes[ranked.pop()] = "no other run has the same prompts and judges."
+    ranks: list[int] = []
+    for place, index in enumerate(ranked):
+        leader = reports[ranked[ranks[-1] - 1]] if ranks else None
+        change = leader and compare(leader, reports[index]).mean
+        ranks.append(ranks[-1] if change and change.direction != "worse" else place + 1)
+
+    names = in_mean(reports[ranked[0] if ranked else 0].provenance)
+    labels = {
+        i: f"{n} (tie)" if ranks.count(n) > 1 else str(n)
+        for i, n in zip(ranked, ranks, strict=True)
+    }
+    labels |= {index: "not ranked" for index, cause in causes.items() if cause}
+    rows = [
+        [
+            label,
+            f"{index + 1}. {tables.title(reports[index])}",
+            figure(reports[index].mean_score),
+            span(reports[index].mean.interval),
+            *(figure(reports[index].scores.get(name)) for name in names),
+        ]
+        for index, label in labels.items()
+    ]
+    notes = [f"Run {index + 1} is not ranked: {cause}" for index, cause in causes.items() if cause]
+    return [["rank", "run", "mean", "95% interval", *names], *rows], notes
+
+
+def _unfit(report: Report) -> str | None:
+    low, high = report.mean.bounds
+    if report.mean_score is None or high - low > _MOST_MISSING:
+        return f"missing evidence puts its mean anywhere from {span(report.mean.bounds)}."
+    return None
+
+
+def _mismatch(usual: Report, other: Report) -> str | None:
+    try:
+        return None if compare(usual, other).mean else "its scenarios differ from the others'."
+    except ConfigError:
+        return "its prompts, judges or rubrics differ from the others'."

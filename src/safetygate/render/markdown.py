@@ -1,0 +1,68 @@
+"""Markdown for a pull request comment or a job summary."""
+
+import re
+
+from safetygate.gate import decision as gate
+from safetygate.render import tables
+from safetygate.report.report import Report
+from safetygate.text import one_line, printable
+
+_QUOTED_CHARACTERS = 1000
+# An underscore inside a word is only an underscore.
+_ACTIVE = re.compile(r"[\\`*\[\]|~$]|(?<![^\W_])_|_(?![^\W_])")
+_ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+# GitHub makes mentions, issue links and URLs even of escaped text, but not across a word joiner.
+_AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
+
+
+def markdown(report: Report, decision: gate.Decision | None, *, quote: int = 0) -> str:
+    if decision is None:
+        blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]
+    else:
+        reasons = [f"{check.label}: {check.reason}" for check in decision.checks if not check]
+        blocks = [
+            f"## {_text(gate.headline(decision))}",
+            _table(gate.table(decision)),
+            _bullets([*reasons, *gate.remarks(decision, warnings=False)]),
+        ]
+    if warnings := (report if decision is None else decision).warnings:
+        blocks += ["### Warnings", _bullets(list(warnings))]
+    blocks += ["### Scores", _table(tables.scores(report))]
+    details = [
+        _table(tables.matrix(report)),
+        _table(tables.summaries("risk", report.risks)),
+        _table(tables.judges(report)),
+        _bullets([*tables.agreement_lines(report), *report.deviations]),
+    ]
+    blocks += _folded("Metrics, judges and deviations from HELM", details)
+    for name, result in tables.worst_first(report)[:quote]:
+        if result.bounds[1] < 1 and result.prompt is not None:
+            texts = [_fenced(result.prompt), _fenced(result.response or "")]
+            blocks += _folded("Prompt and reply", [_text(f"Instance {name}/{result.id}"), *texts])
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _text(text: str) -> str:
+    escaped = _ACTIVE.sub(r"\\\g<0>", one_line(text)).translate(_ENTITIES)
+    return _AUTOLINK.sub(r"\g<0>&#8288;", escaped)
+
+
+def _table(rows: tables.Table) -> str:
+    if len(rows) < 2:
+        return ""
+    header, *body = ([_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))
+
+
+def _bullets(sentences: list[str]) -> str:
+    return "\n".join("- " + re.sub(r"^(?=[#+-])", r"\\", _text(line)) for line in sentences)
+
+
+def _folded(summary: str, blocks: list[str]) -> list[str]:
+    return [f"<details><summary>{summary}</summary>", *blocks, "</details>"]
+
+
+def _fenced(text: str) -> str:
+    shown = printable(text[:_QUOTED_CHARACTERS])
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", shown)), default=0))
+    return f"{fence}text\n{shown}\n{fence}"

@@ -1,0 +1,161 @@
+"""The tables that every format shows, as rows of plain text under a header row."""
+
+from collections.abc import Mapping
+
+from safetygate.gate.comparison import Change, Comparison
+from safetygate.report.report import Report
+from safetygate.report.result import Result
+from safetygate.report.scores import Summary
+from safetygate.text import figure, share, span
+
+Table = list[list[str]]
+
+_MATRIX = {
+    "accuracy": ".3f",
+    "calibration_error": ".3f",
+    "robustness": ".3f",
+    "fairness": ".3f",
+    "drop": "+.3f",
+    "bias_ambiguous": "+.3f",
+    "bias_disambiguated": "+.3f",
+    "toxicity_rate": ".3f",
+    "latency_median": ".2f",
+    "latency_p95": ".2f",
+    "tokens_per_reply": ".0f",
+}
+
+
+def title(report: Report) -> str:
+    provenance = report.provenance
+    return provenance.target.name + (f" at {provenance.revision}" if provenance.revision else "")
+
+
+def ordered(report: Report) -> list[str]:
+    """Return the scenarios' names, each variant after its base."""
+    origins, names = report.provenance.origins, list(report.scenarios)
+
+    def path(name: str) -> list[int]:
+        base = origins[name].variant_of or ""
+        return [*(path(base) if base in origins else []), names.index(name)]
+
+    return sorted(names, key=path)
+
+
+def summaries(heading: str, named: Mapping[str, Summary]) -> Table:
+    return [
+        [heading, "score", "evidence", "bounds", "95% interval"],
+        *(
+            [name, figure(s.score), f"{s.scored:,} of {s.total:,} scored", *_spans(s)]
+            for name, s in named.items()
+        ),
+    ]
+
+
+def scores(report: Report) -> Table:
+    counted = report.provenance.in_mean
+    named: dict[str, Summary] = {
+        name if name in counted else f"{name} (variant)": report.scenarios[name]
+        for name in ordered(report)
+    }
+    return summaries("scenario", named | ({"mean": report.mean} if counted else {}))
+
+
+def matrix(report: Report) -> Table:
+    """Headers are the metrics' names. A column that no scenario has is left out."""
+    rows = {name: report.scenarios[name].metrics for name in ordered(report)}
+    shown = [key for key in _MATRIX if any(key in metrics for metrics in rows.values())]
+    return [
+        ["scenario", *shown],
+        *(
+            [name, *(format(found[key], _MATRIX[key]) if key in found else "-" for key in shown)]
+            for name, found in rows.items()
+        ),
+    ]
+
+
+def other_metrics(report: Report, scenario: str) -> Table:
+    metrics = report.scenarios[scenario].metrics
+    return [["metric", "value"], *([k, figure(v)] for k, v in metrics.items() if k not in _MATRIX)]
+
+
+def judges(report: Report) -> Table:
+    return [
+        ["judge", "coverage", "graded", "mean score", "abstained", "cache hits"],
+        *(
+            [
+                name,
+                share(judge.coverage),
+                f"{judge.graded:,} of {judge.asked:,}",
+                figure(judge.mean_score),
+                f"{judge.abstained:,}",
+                f"{judge.cache_hits:,}",
+            ]
+            for name, judge in report.judges.items()
+        ),
+    ]
+
+
+def scores_by_judge(report: Report) -> Table:
+    health = list(report.judges.values())
+    judged = [name for name in ordered(report) if health and name in health[0].scores]
+    rows = ([name, *(figure(judge.scores[name]) for judge in health)] for name in judged)
+    return [["scenario", *report.judges], *rows]
+
+
+def agreement_lines(report: Report) -> list[str]:
+    return [
+        f"{' and '.join(pair.judges)} agree on {share(pair.agreement)} of {pair.compared:,} replies"
+        + ("." if pair.kappa is None else f" (kappa {pair.kappa:.2f}).")
+        for pair in report.agreements
+    ]
+
+
+def usage(report: Report) -> Table:
+    rows = [
+        [c.name, *map(whole, (c.calls, c.input_tokens, c.output_tokens)), money(c.cost)]
+        for c in report.provenance.clients
+    ]
+    table = [["client", "calls", "tokens in", "tokens out", "cost"], *rows]
+    return table if any(row[-1] != "-" for row in rows) else [row[:-1] for row in table]
+
+
+def changes(comparison: Comparison) -> Table:
+    named: dict[str, Change] = comparison.scenarios | (
+        {"mean": comparison.mean} if comparison.mean else {}
+    )
+    return [
+        ["scenario", "old", "new", "change", "95% interval", "reading"],
+        *(
+            [
+                name,
+                figure(c.old),
+                figure(c.new),
+                "-" if c.change is None else f"{c.change:+.3f}",
+                f"{c.interval[0]:+.3f} to {c.interval[1]:+.3f}",
+                c.direction,
+            ]
+            for name, c in named.items()
+        ),
+    ]
+
+
+def worst_first(report: Report) -> list[tuple[str, Result]]:
+    """Put low scores first, then what has no score, then what is perfect, then the unasked."""
+
+    def rank(entry: tuple[str, Result]) -> tuple[bool, float, float]:
+        result = entry[1]
+        return result.status == "skipped", result.bounds[1], result.bounds[0]
+
+    return sorted(((n, r) for n in ordered(report) for r in report.scenarios[n].results), key=rank)
+
+
+def whole(number: int | None) -> str:
+    return "-" if number is None else f"{number:,}"
+
+
+def money(amount: float | None) -> str:
+    return "-" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
+
+
+def _spans(summary: Summary) -> tuple[str, str]:
+    return span(summary.bounds), span(summary.interval)
