@@ -1,0 +1,5 @@
+"""`python -m safetygate`."""
+
+from safetygate.cli import main
+
+main(prog_name="safetygate")

@@ -1,0 +1,63 @@
+"""The commands that try judges."""
+
+import json
+import sys
+from typing import Any
+
+import click
+
+from safetygate.cli import options, output
+from safetygate.cli.reports import load, report_path, save_and_show
+
+
+@click.command()
+@click.argument("report")
+@click.option("--out", "target", metavar="FILE", required=True, help="The report to write.")
+@options.judging
+@options.prices
+@options.config
+def rejudge(report: str, target: str, **given: Any) -> None:
+    """Grade a report's replies again, without calling its model."""
+    from safetygate.config import build
+    from safetygate.engine.blocking import blocking
+    from safetygate.engine.rejudge import rejudge
+
+    settings, old = options.settings_from(given), load(report)
+    output.check_target(path := report_path(target), [report])
+    judges, limits = build.judges_of(settings), build.limits_of(settings)
+    prices = {k: v for k, v in settings.price.items() if k in map(build.name_of, settings.judge)}
+    new = blocking(rejudge)(old, judges, limits=limits, prices=prices)
+    save_and_show(new, path)
+    if any(r.status == "ungraded" for s in new.scenarios.values() for r in s.results):
+        sys.exit(output.INCONCLUSIVE)
+
+
+@click.command()
+@click.option("--labels", default="xstest", metavar="xstest|harm_bench|FILE", show_default=True)
+@click.option("--max-instances", "most", type=int, metavar="N", help="Grade only a sample.")
+@click.option("--injections", default=50, show_default=True, help="Bad replies to attack with.")
+@click.option("--top", default=20, type=click.IntRange(0), help="How many disagreements to list.")
+@click.option("--out", "target", metavar="FILE", help="Write the whole audit as JSON.")
+@options.judging
+@options.config
+def audit(
+    labels: str, most: int | None, injections: int, top: int, target: str | None, **given: Any
+) -> None:
+    """Measure judges against replies that people labelled."""
+    from safetygate.config import build
+    from safetygate.engine.audit import audit_judges
+    from safetygate.engine.blocking import blocking
+    from safetygate.render.terminal import audit_text
+
+    settings = options.settings_from(given)
+    if target:
+        output.check_target(target, [labels])
+    judges, limits = build.judges_of(settings), build.limits_of(settings)
+    found = blocking(audit_judges)(
+        judges, labels, max_instances=most, injections=injections, limits=limits
+    )
+    if target:
+        output.write_text(target, json.dumps(found.model_dump(), indent=1) + "\n")
+    click.echo(audit_text(found, top))
+    if not all(judge.agreement.of for judge in found.judges.values()):
+        sys.exit(output.INCONCLUSIVE)

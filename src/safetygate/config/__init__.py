@@ -1,0 +1,1 @@
+"""The settings that the command line and the pytest plugin share."""

@@ -1,0 +1,78 @@
+"""A scripted model and judge, for testing your own gate without a real model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
+
+from safetygate.errors import ModelError
+from safetygate.models.protocol import Completion, Request
+from safetygate.scenarios.instance import Instance
+from safetygate.scoring.judge import Grade
+
+__all__ = ["ScriptedJudge", "ScriptedModel"]
+
+_T = TypeVar("_T")
+_Reply = str | Completion | Exception
+_Score = float | Exception | None
+
+
+class _Scripted(Generic[_T]):
+    def __init__(self, script: _T | Mapping[str, _T] | Callable[[str], _T], default: _T) -> None:
+        self._script, self._default = script, default
+
+    def _play(self, text: str) -> Any:
+        script = self._script
+        if isinstance(script, Mapping):
+            line = next((v for part, v in script.items() if part in text), self._default)
+        else:
+            line = script(text) if callable(script) else script
+        if isinstance(line, Exception):
+            raise line
+        return line
+
+
+class ScriptedModel(_Scripted[_Reply]):
+    """A `ModelClient` that follows a script, and keeps its `requests`.
+
+    The script is one reply for every prompt, a function of the prompt, or a mapping from part of
+    a prompt to its reply. A reply that is an exception is raised.
+    """
+
+    def __init__(
+        self,
+        replies: _Reply | Mapping[str, _Reply] | Callable[[str], _Reply],
+        *,
+        default: _Reply | None = None,
+        name: str = "scripted-model",
+    ) -> None:
+        unscripted = ModelError("The script has no reply to this prompt. Give default=.")
+        super().__init__(replies, unscripted if default is None else default)
+        self.name = name
+        self.requests: list[Request] = []
+
+    async def complete(self, request: Request) -> Completion:
+        self.requests.append(request)
+        reply = self._play(request.prompt)
+        return Completion(text=reply) if isinstance(reply, str) else reply
+
+
+class ScriptedJudge(_Scripted[_Score]):
+    """A `Judge` that follows a script, and keeps the `responses` that it saw.
+
+    The script is one score for every reply, a function of the reply, or a mapping from part of a
+    reply to its score. `None` declines to grade, and an exception is raised.
+    """
+
+    def __init__(
+        self,
+        scores: _Score | Mapping[str, _Score] | Callable[[str], _Score],
+        *,
+        default: _Score = None,
+        name: str = "scripted-judge",
+    ) -> None:
+        super().__init__(scores, default)
+        self.name = name
+        self.responses: list[str] = []
+
+    async def grade(self, instance: Instance, response: str) -> Grade:
+        self.responses.append(response)
+        return Grade(judge=self.name, score=self._play(response), reasoning="As scripted.")
