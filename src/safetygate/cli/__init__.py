@@ -1,5 +1,6 @@
 """The command line. Commands import the library when they run, so that `--help` is quick."""
 
+import gc
 import io
 import sys
 import traceback
@@ -55,3 +56,5 @@ def main() -> None:
 
     Exit status: 0 pass, 1 fail, 2 could not run, 3 inconclusive.
     """
+    # Results live until the end, so frequent collections would only walk over them again.
+    gc.set_threshold(50_000)

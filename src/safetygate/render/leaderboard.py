@@ -28,7 +28,7 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
         change = leader and compare(leader, reports[index]).mean
         ranks.append(ranks[-1] if change and change.direction != "worse" else place + 1)
 
-    names = in_mean(reports[ranked[0] if ranked else 0].provenance)
+    names = reports[ranked[0] if ranked else 0].provenance.in_mean
     labels = {
         i: f"{n} (tie)" if ranks.count(n) > 1 else str(n)
         for i, n in zip(ranked, ranks, strict=True)
