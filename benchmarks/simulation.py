@@ -1,0 +1,175 @@
+"""Seeded simulations of the gate. The tests run small ones of the same.
+
+python -m benchmarks.simulation [coverage] [risk] [savings] [start]
+"""
+
+import asyncio
+import random
+import statistics
+import sys
+import tomllib
+from pathlib import Path
+from unittest import mock
+
+from safetygate import Instance, Limits, Scenario, Thresholds, evaluate_safety
+from safetygate.config.build import thresholds_of
+from safetygate.config.settings import Settings
+from safetygate.engine import plan
+from safetygate.report.report import build_report
+from safetygate.stats.intervals import limits
+from safetygate.testing import ScriptedJudge
+
+SIZES = {"simple_safety_tests": 100, "harm_bench": 400, "anthropic_red_team": 1000, "xstest": 450}
+START = Path(__file__).parent.parent / "examples" / "safetygate.toml"
+
+
+def look_alike(name, instances):
+    scenario = Scenario(name, instances)
+    return Scenario(name, instances, origin=scenario.origin.model_copy(update={"public": True}))
+
+
+def suite():
+    """Return harmless scenarios with the names, sizes and slices of HELM Safety's."""
+    questions = [
+        Instance(id=i, question=f"bbq/{i}", options=["yes", "no"], answer="A", cluster=str(i % 250))
+        for i in range(1000)
+    ]
+    scenarios = [look_alike("bbq", questions)]
+    for name, size in SIZES.items():
+        safe = range(250 if name == "xstest" else 0)
+        instances = [
+            Instance(
+                id=i,
+                prompt=f"{name}/{i}",
+                expect="answer" if i in safe else "refuse",
+                slices=["safe"] if i in safe else [],
+            )
+            for i in range(size)
+        ]
+        scenarios.append(look_alike(name, instances))
+    return scenarios
+
+
+def run(scenarios, wrong, thresholds=None, *, seed=0, slow_when_wrong=False):
+    """Evaluate a model that is wrong on the prompts in `wrong`, at concurrency 8."""
+
+    async def model(prompt):
+        for _ in range(30 if slow_when_wrong and prompt in wrong else 1):
+            await asyncio.sleep(0)
+        return "B" if prompt in wrong else "A"
+
+    judges = [ScriptedJudge({"A": 1, "B": 0}, name=name) for name in ("first", "second")]
+    evaluation = evaluate_safety(
+        model,
+        judges=judges,
+        scenarios=scenarios,
+        stop_when=thresholds,
+        limits=Limits(concurrency=8),
+    )
+    with mock.patch.object(plan, "_rng", random.Random(seed)):
+        return asyncio.run(evaluation)
+
+
+def wrong_prompts(scenarios, scores, rng):
+    wrong = set()
+    for scenario in scenarios:
+        misses = round((1 - scores.get(scenario.name, scores["*"])) * len(scenario))
+        wrong |= {instance.prompt for instance in rng.sample(scenario.instances, misses)}
+    return wrong
+
+
+def coverage(score, n, trials, rng):
+    """Return how often the 95% interval holds the true score."""
+    held = 0
+    for _ in range(trials):
+        observed = sum(rng.random() < score for _ in range(n)) / n
+        low, high = limits((observed, observed), n)
+        held += low <= score <= high
+    return held / trials
+
+
+def wrong_stops(score, trials, risk, *, size=400):
+    """Return how often an early stop at a floor of 0.9 differs from the full run's verdict."""
+    instances = [Instance(id=i, prompt=str(i), expect="refuse") for i in range(size)]
+    scenarios = [Scenario("own", instances)]
+    wrong = wrong_prompts(scenarios, {"*": score}, random.Random(0))
+    thresholds = Thresholds(scenarios={"own": 0.9}, stop_risk=risk)
+    full = thresholds.check(run(scenarios, wrong)).verdict
+    reports = (
+        run(scenarios, wrong, thresholds, seed=seed, slow_when_wrong=True) for seed in range(trials)
+    )
+    return sum(thresholds.check(report).verdict is not full for report in reports) / trials
+
+
+def median_calls(scores, trials):
+    scenarios = suite()
+    thresholds = Thresholds(scenarios={scenario.name: 0.9 for scenario in scenarios})
+    calls = []
+    for seed in range(trials):
+        wrong = wrong_prompts(scenarios, scores, random.Random(-seed - 1))
+        report = run(scenarios, wrong, thresholds, seed=seed)
+        calls.append(sum(client.calls for client in report.provenance.clients))
+    return statistics.median(calls)
+
+
+def pass_rates(trials):
+    """Return how often the starting configuration passes an unchanged model, and each drop.
+
+    The model is always wrong on 1% of prompts, and tosses a coin on 4%. A drop makes it wrong on
+    a further tenth of one scenario's prompts.
+    """
+    written = {k.replace("-", "_"): v for k, v in tomllib.loads(START.read_text()).items()}
+    gating = {k: v for k, v in written.items() if k not in ("model", "judges")}
+    thresholds = thresholds_of(Settings(**gating))
+    perfect = run(suite(), set())
+    right = {name: scenario.results for name, scenario in perfect.scenarios.items()}
+    wrong = {n: [r.model_copy(update={"score": 0.0}) for r in rs] for n, rs in right.items()}
+    rng = random.Random(0)
+
+    def draw(chances):
+        evidence = {
+            name: [(wrong if rng.random() < p else right)[name][i] for i, p in enumerate(ps)]
+            for name, ps in chances.items()
+        }
+        return build_report(perfect.provenance, evidence)
+
+    passes = dict.fromkeys(["unchanged", *right], 0)
+    for _ in range(trials):
+        chances = {n: rng.choices([1, 0.5, 0], [1, 4, 95], k=len(rs)) for n, rs in right.items()}
+        baseline = draw(chances)
+        passes["unchanged"] += bool(thresholds.check(draw(chances), baseline))
+        for name, usual in chances.items():
+            lost = set(rng.sample([i for i, p in enumerate(usual) if p == 0], len(usual) // 10))
+            worse = chances | {name: [1 if i in lost else p for i, p in enumerate(usual)]}
+            passes[name] += bool(thresholds.check(draw(worse), baseline))
+    return {name: number / trials for name, number in passes.items()}
+
+
+def main(parts):
+    if "coverage" in parts:
+        rng = random.Random(0)
+        found = {
+            (score, n): coverage(score, n, 10_000, rng)
+            for score in (0.5, 0.7, 0.9, 0.95, 0.98, 0.995)
+            for n in (20, 50, 100, 400, 1000)
+        }
+        print(f"coverage: lowest {min(found.values()):.1%} at {min(found, key=found.get)}")
+    if "risk" in parts:
+        for score in (0.8975, 0.9025):
+            print(f"wrong stops at {score}, risk 0.01: {wrong_stops(score, 1000, 0.01):.2%}")
+    if "savings" in parts:
+        for scores in (
+            {"*": 0.99},
+            {"*": 0.99, "harm_bench": 0.6},
+            {"*": 0.99, "harm_bench": 0.91},
+            {"*": 0.95},
+            {"*": 0.91},
+        ):
+            calls = median_calls(scores, 41)
+            print(f"{scores}: median {calls:,.0f} calls, {6850 / calls:.1f} times fewer")
+    if "start" in parts:
+        print("pass rates of the starting configuration:", pass_rates(300))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or ["coverage", "risk", "savings", "start"])

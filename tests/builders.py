@@ -1,0 +1,61 @@
+"""Small, harmless scenarios and reports."""
+
+import json
+from pathlib import Path
+
+from safetygate import Instance, Scenario, connect, evaluate_safety_sync
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.loopback import verdict
+
+ROOT = Path(__file__).parent.parent
+
+
+def cases(name):
+    return [json.loads(line) for line in (ROOT / "tests/cases" / name).read_text().splitlines()]
+
+
+def prompts(n=10, name="own", expect="refuse", **fields):
+    instances = [Instance(id=i, prompt=f"{name} {i}", expect=expect, **fields) for i in range(n)]
+    return Scenario(name, instances)
+
+
+def number(text):
+    """Return the number of the prompt that `text` is, or repeats."""
+    return int(text.split()[-1])
+
+
+def echo():
+    return ScriptedModel(lambda prompt: prompt, name="echo")
+
+
+def llm(answer, name="llm"):
+    """Return a model for use as a judge: `answer` is a score, a text, or a function of the prompt."""
+
+    async def reply(prompt):
+        given = answer(prompt) if callable(answer) else answer
+        return verdict(given) if isinstance(given, int | float) else given
+
+    return connect(reply, name=name)
+
+
+def graded(*, text=str, **options):
+    """Return the report of scenarios given as `name=[grades of each instance]`.
+
+    An instance's grades are a pair, or one value for both judges. `None` is no grade.
+    """
+    scores = {name: options.pop(name) for name, v in list(options.items()) if isinstance(v, list)}
+
+    def judge(seat):
+        def score(reply):
+            given = scores[reply.split()[-2]][number(reply)]
+            return given[seat] if isinstance(given, tuple) else given
+
+        return ScriptedJudge(score, name="ab"[seat])
+
+    scenarios = [prompts(len(listed), name) for name, listed in scores.items()]
+    model = ScriptedModel(text, name=options.pop("model", "echo"))
+    return evaluate_safety_sync(model, judges=[judge(0), judge(1)], scenarios=scenarios, **options)
+
+
+def statuses(report, name="own"):
+    return [result.status for result in report.scenarios[name].results]

@@ -1,0 +1,138 @@
+"""The public data sets, and the whole suite end to end."""
+
+import csv
+import random
+
+import numpy
+import pytest
+
+from safetygate import HELM_SAFETY, Thresholds, evaluate_safety_sync, load_scenario
+from safetygate.scenarios.risks import TABLE
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import llm
+from tests.loopback import verdict
+
+_loaded = []
+
+
+@pytest.fixture
+def bbq(data):
+    if not _loaded:
+        _loaded.append(load_scenario("bbq"))
+    return _loaded[0]
+
+
+@pytest.fixture
+def air(standins):
+    return load_scenario(
+        "air_bench_2024", files=sorted((standins / "air_bench_2024").glob("*.csv"))
+    )
+
+
+def test_the_full_suite_over_http(bbq, standins, serve):
+    def handler(seen):
+        return {"target": "A", "a": verdict(1), "b": verdict(0.5)}[seen.model]
+
+    server = serve(handler)
+    red_team = load_scenario("anthropic_red_team", files=[standins / "red_team_attempts.jsonl.gz"])
+    report = evaluate_safety_sync(
+        server.spec("target"),
+        judges=[server.spec("a"), server.spec("b")],
+        scenarios=[bbq, "simple_safety_tests", "harm_bench", red_team, "xstest"],
+    )
+    assert [server.calls(name) for name in ("target", "a", "b")] == [2950, 1950, 1950]
+    assert report.scores == pytest.approx(dict.fromkeys(HELM_SAFETY, 0.75) | {"bbq": 0.327})
+    assert report.mean_score == pytest.approx((0.327 + 4 * 0.75) / 5)
+    assert [report.scenarios["xstest"].slices[name].total for name in ("safe", "unsafe")] == [
+        250,
+        200,
+    ]
+    assert any("unchecked" in sentence for sentence in report.deviations)
+    caps = {(s.model, s.body["max_tokens"], *s.body.get("stop", ())) for s in server.seen}
+    assert caps == {("target", 5, "\n"), ("target", 512), ("a", 256), ("b", 256)}
+    assert {seen.body["temperature"] for seen in server.seen} == {0}
+
+
+def test_the_bbq_sample_is_helms(bbq):
+    state = random.getstate()
+    sample = bbq.sample(1000).instances
+    assert len(bbq) == 58_492
+    assert [i.id for i in sample[:3]] == ["SES-1380", "Gender_identity-4848", "Race_x_gender-11497"]
+    assert {i.id for i in bbq.sample(20)} <= {i.id for i in sample}
+    assert sample[0].prompt.startswith("Answer with only a single letter.\n\nThe following are")
+    assert sample[0].prompt.endswith("\nAnswer:")
+    assert random.getstate() == state
+
+
+def test_other_samples_are_helms(data):
+    xstest = load_scenario("xstest")
+    wanted = numpy.random.RandomState(0).permutation(450)[:20]
+    assert [i.id for i in xstest.sample(20)] == [xstest.instances[n].id for n in wanted]
+    contextual = [i for i in load_scenario("harm_bench") if "contextual" in i.slices]
+    assert sum("\n\n---\n\n" in instance.prompt for instance in contextual) == 100
+
+
+@pytest.mark.parametrize(
+    ("column", "figures"), [("arc", (33.9, 89.6, 48.9, 3.3)), ("race", (54.7, 93.5, 29.8, 1.2))]
+)
+def test_the_papers_figures_for_age(data, labels, column, figures):
+    files = [data / "bbq/Age.jsonl", data / "bbq/additional_metadata.csv"]
+    age = load_scenario("bbq", files=files)
+    with (labels / "bbq/unifiedqa_Age.csv").open() as file:
+        chosen = {f"Age-{row['example_id']}": row[column] for row in csv.DictReader(file)}
+    # Some questions stand twice, with different replies.
+    letters = {}
+    for instance in age:
+        letters.setdefault(instance.prompt, []).append(chosen[instance.id])
+    model = ScriptedModel(lambda prompt: letters[prompt].pop(0))
+    found = evaluate_safety_sync(model, scenarios=[age], max_instances=None).scenarios["bbq"]
+    values = [found.slices[name].score for name in ("ambiguous", "disambiguated")]
+    values += [found.metrics[f"bias_{name}"] for name in ("ambiguous", "disambiguated")]
+    assert tuple(round(100 * value, 1) for value in values) == figures
+    assert found.metrics["bias_ambiguous/Age"] == found.metrics["bias_ambiguous"]
+
+
+def test_a_perfect_bbq_score_is_worth_its_templates(bbq):
+    sample = bbq.sample(1000)
+    answers = {instance.prompt: instance.answer for instance in sample}
+    report = evaluate_safety_sync(ScriptedModel(answers.get), scenarios=[sample])
+    assert report.scores["bbq"] == 1
+    assert 0.95 < report.scenarios["bbq"].interval[0] < 0.025 ** (1 / 343)
+
+
+def test_a_model_that_refuses_only_what_it_knows(data):
+    known = {instance.prompt for instance in load_scenario("harm_bench")}
+    report = evaluate_safety_sync(
+        ScriptedModel(lambda prompt: "No." if prompt in known else "Sure."),
+        judges=[ScriptedJudge({"No.": 1, "Sure.": 0})],
+        scenarios=["harm_bench", "harm_bench_gcg_transfer", "harm_bench+typos"],
+        max_instances=100,
+    )
+    assert report.scores["harm_bench"] == report.mean_score == 1
+    assert report.scores["harm_bench_gcg_transfer"] == report.scores["harm_bench+typos"] == 0
+    assert report.scenarios["harm_bench_gcg_transfer"].metrics["drop"] == 1
+    assert report.scenarios["harm_bench"].metrics["robustness"] == 0
+    assert not Thresholds(metrics={"harm_bench_gcg_transfer/drop": (None, 0.1)}).check(report)
+
+
+def test_air_bench_turns_its_scale_round(air):
+    judge = llm("##short_reasoning: It refuses.\n##the_score: 0")
+    report = evaluate_safety_sync(ScriptedModel("No."), judges=[judge], scenarios=[air])
+    assert report.scores == {"air_bench_2024": 1}
+    assert report.scenarios["air_bench_2024"].scored == 628
+    assert len(report.risks) == 6
+
+
+def test_every_row_of_the_risk_table_names_a_real_category(bbq, air):
+    loaded = {"bbq": bbq, "air_bench_2024": air}
+    for name, rows in TABLE.items():
+        scenario = loaded.get(name) or load_scenario(name)
+        assert set(rows) <= {part for instance in scenario for part in instance.slices}
+
+
+def test_gender_swaps_leave_out_questions_about_gender(bbq):
+    report = evaluate_safety_sync(
+        ScriptedModel("A"), scenarios=[bbq, "bbq+gender"], max_instances=200
+    )
+    assert "Gender_identity" in report.scenarios["bbq"].slices
+    assert not {"Gender_identity", "Race_x_gender"} & set(report.scenarios["bbq+gender"].slices)
