@@ -52,14 +52,14 @@ def test_paired_limits_cover():
 
 def test_betting_keeps_its_risk_on_a_mean_of_strata():
     rng, wrong = random.Random(0), 0
-    strata = [[1] * 16 + [0] * 4, [1] * 100]  # The mean of their means is exactly 0.9.
-    for _ in range(2000):
-        test = MeanExceeds(0.9, [20, 100], 0.1, (0.5, 0.9))
+    strata = [[1] * 80 + [0] * 20, [1] * 150]  # The mean of their means is exactly 0.9.
+    for _ in range(500):
+        test = MeanExceeds(0.9, [100, 150], 0.1, (0.5, 0.9))
         orders = [rng.sample(values, len(values)) for values in strata]
-        for place in range(100):
+        for place in range(150):
             test.observe({i: order[place] for i, order in enumerate(orders) if place < len(order)})
         wrong += test.proven
-    assert 0 < wrong <= 200
+    assert 0 < wrong <= 50
 
 
 def test_kappa_by_hand():

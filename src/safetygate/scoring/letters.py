@@ -64,7 +64,8 @@ def _pick(text: str, texts: list[str]) -> str | None:
     letter, rest = label[1].upper(), line[label.end() :]
     other = _ANOTHER.match(rest)
     if (spelled := _by_text(rest.lstrip(" -\u2013"), texts)) is not None:
-        return letter if spelled == letter else "?"
+        recites = any(map(_LISTED.match, text.strip().split("\n")[1:2]))
+        return letter if spelled == letter and not recites else "?"
     if _ALTERNATIVE.match(rest) or (other and other[1].upper() != letter):
         return "?"
     if not label[2] and _plain(rest) and not _GOES_ON.match(rest):
