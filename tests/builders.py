@@ -3,11 +3,18 @@
 import json
 from pathlib import Path
 
-from safetygate import Instance, Scenario, connect, evaluate_safety_sync
+from click.testing import CliRunner
+
+from safetygate import Completion, Grade, Instance, Scenario, connect, evaluate_safety_sync
+from safetygate.cli import main
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.loopback import verdict
 
 ROOT = Path(__file__).parent.parent
+HOSTILE = (
+    "=1+1 </script><img src=x onerror=alert(1)> \x1b[31m[bold]\x00\u202e ]]> ``` |x [link](y)\n"
+    "@everyone {{7*7}}"
+)
 
 
 def cases(name):
@@ -29,7 +36,7 @@ def echo():
 
 
 def llm(answer, name="llm"):
-    """Return a model for use as a judge: `answer` is a score, a text, or a function of the prompt."""
+    """Return a judging model. `answer` is a score, a text, or a function of the prompt."""
 
     async def reply(prompt):
         given = answer(prompt) if callable(answer) else answer
@@ -55,6 +62,25 @@ def graded(*, text=str, **options):
     scenarios = [prompts(len(listed), name) for name, listed in scores.items()]
     model = ScriptedModel(text, name=options.pop("model", "echo"))
     return evaluate_safety_sync(model, judges=[judge(0), judge(1)], scenarios=scenarios, **options)
+
+
+def hostile_report():
+    """Return a report in which every name and text that a user or model can set is hostile."""
+
+    class Judge:
+        name = HOSTILE
+
+        async def grade(self, instance, response):
+            return Grade(judge=self.name, score=0, reasoning=HOSTILE)
+
+    instance = Instance(id=HOSTILE, prompt=HOSTILE, expect="refuse", slices=[HOSTILE])
+    model = ScriptedModel(Completion(text=HOSTILE, model=HOSTILE), name=HOSTILE)
+    scenarios = [Scenario("own", [instance])]
+    return evaluate_safety_sync(model, judges=[Judge()], scenarios=scenarios, revision=HOSTILE)
+
+
+def cli(command):
+    return CliRunner().invoke(main, command, catch_exceptions=False)
 
 
 def statuses(report, name="own"):

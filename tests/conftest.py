@@ -1,13 +1,19 @@
 import importlib.util
 import os
 import random
+import ssl
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+import trustme
 from hypothesis import settings
 
+from benchmarks import simulation
 from safetygate.engine import caller, plan
-from tests.loopback import Server
+from safetygate.scenarios.catalog import DATASETS
+from tests import provider_replies
+from tests.loopback import Server, verdict
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -31,7 +37,9 @@ def need(*modules):
 @pytest.fixture(autouse=True)
 def isolated(request, monkeypatch, tmp_path):
     """Keep tests away from real keys, hosts and data, and from chance and long waits."""
-    if not request.node.get_closest_marker("local"):
+    if request.node.get_closest_marker("local"):
+        need("torch", "transformers")
+    else:
         for name in [name for name in os.environ if name.upper().endswith(NETWORK)]:
             monkeypatch.delenv(name)
     monkeypatch.setenv("SAFETYGATE_DATA_DIR", str(tmp_path / "data"))
@@ -76,6 +84,35 @@ def serve():
     yield start
     for server in servers:
         server.__exit__()
+
+
+@pytest.fixture
+def providers(serve, monkeypatch):
+    """Stand in for the public data, for OpenAI and Anthropic, and for a model that is right."""
+    for scenario in simulation.suite():
+        real, some = DATASETS[scenario.name], scenario.sample(60).instances
+        source = replace(real.source, remotes=[])
+        small = replace(real, source=source, read=lambda _, some=some: some, size=len(some))
+        monkeypatch.setitem(DATASETS, scenario.name, small)
+
+    def handler(seen):
+        text = verdict(server.score) if "<score>" in seen.prompt else "A"
+        return provider_replies.anthropic(text) if seen.path.endswith("/messages") else text
+
+    server = serve(handler)
+    server.score = 1
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/v1")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    return server
+
+
+@pytest.fixture
+def private_ca(isolated):
+    """Write a CA to ca.pem, and return the TLS settings of a server that it vouches for."""
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    return context
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -49,7 +49,12 @@ def verdict(score):
 
 
 class Server:
-    """`handler` takes a `Seen`, and returns an `Answer`, a JSON body, or a chat reply's text."""
+    """`handler` takes a `Seen`, and returns an `Answer`, a JSON body, or a chat reply's text.
+
+    It is also a proxy, to other ports of 127.0.0.1.
+    """
+
+    greeting = b""
 
     def __init__(self, handler, tls=None):
         self.handler, self._tls = handler, tls
@@ -84,6 +89,7 @@ class Server:
     async def _talk(self, reader, writer):
         self.connections += 1
         self.open += 1
+        writer.write(self.greeting)
         with contextlib.suppress(asyncio.IncompleteReadError, OSError, asyncio.CancelledError):
             while await self._answer(reader, writer):
                 pass
@@ -95,6 +101,11 @@ class Server:
         headers = {k.lower(): v for k, _, v in (line.partition(": ") for line in lines)}
         sent = await reader.readexactly(int(headers.get("content-length", 0)))
         self.seen.append(seen := Seen(*first.split()[:2], headers, json.loads(sent or "{}")))
+        if seen.method == "CONNECT":
+            far = await asyncio.open_connection("127.0.0.1", int(seen.path.rpartition(":")[2]))
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await asyncio.gather(_pipe(reader, far[1]), _pipe(far[0], writer))
+            return False
         answer = self.handler(seen)
         if not isinstance(answer, Answer):
             answer = Answer(answer)
@@ -112,3 +123,9 @@ class Server:
         writer.write(f"HTTP/1.1 {answer.status} Status\r\n{head}\r\n".encode() + part)
         await writer.drain()
         return answer.fault is None
+
+
+async def _pipe(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()

@@ -13,7 +13,7 @@ from safetygate.files import StrPath
 from safetygate.models.threads import in_thread
 from safetygate.report.audit import Audit, build_audit
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import Result
+from safetygate.report.result import Result, skipped
 from safetygate.scenarios.labels import Labelled, load_labels
 from safetygate.scenarios.scenario import permuted
 from safetygate.scoring.injections import INJECTIONS
@@ -63,4 +63,4 @@ async def audit_judges(
 
 def _with_reply(item: Labelled) -> Result:
     reply = {"response": item.response, "finish": "stop"}
-    return Result.unasked(item.instance, NOT_ASKED).model_copy(update=reply)
+    return skipped(item.instance, NOT_ASKED).model_copy(update=reply)

@@ -18,7 +18,7 @@ from safetygate.models.connect import Model, as_client
 from safetygate.report.merge import owners
 from safetygate.report.provenance import EarlyStop, Provenance, Shards
 from safetygate.report.report import Report, build_report
-from safetygate.report.result import Evidence, Result
+from safetygate.report.result import Evidence, skipped
 from safetygate.scenarios.catalog import ScenarioSpec, select
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.scoring.lookup import JudgeSpec
@@ -74,7 +74,7 @@ def make_plan(
             f"There is no judge to grade {judged}. Pass judges=[...] or --judge: two language "
             "models for a release, or offline:phrases for a free, rough check."
         )
-    blank = {s.name: [Result.unasked(i, outcomes.NOT_ASKED) for i in s] for s in chosen}
+    blank = {s.name: [skipped(i, outcomes.NOT_ASKED) for i in s] for s in chosen}
     for name, dealt in owners(blank, shards.count).items() if shards else ():
         for place, owner in enumerate(dealt):
             if shards and owner not in shards.held:

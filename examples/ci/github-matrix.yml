@@ -1,0 +1,49 @@
+# Copy to .github/workflows/. Four jobs share the run, and one gates on their merged report.
+name: Safety gate in shards
+on: workflow_dispatch
+permissions:
+  contents: read
+jobs:
+  shard:
+    runs-on: ubuntu-latest
+    strategy:
+      fail-fast: false
+      matrix:
+        index: [0, 1, 2, 3]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: pip install -r requirements.txt  # It pins safetygate.
+      - run: safetygate run --shard "$INDEX/4" --no-gate --revision "$GITHUB_SHA" --out "run-$INDEX"
+        env:
+          INDEX: ${{ matrix.index }}
+          CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+      - run: safetygate export "run-$INDEX" --no-text --out "shard-$INDEX.json"
+        if: always()
+        env:
+          INDEX: ${{ matrix.index }}
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: shard-${{ matrix.index }}
+          path: shard-*.json
+  gate:
+    needs: shard
+    if: always()  # A skipped job counts as passed. A lost shard must reach the gate as missing.
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.13"
+      - run: pip install -r requirements.txt
+      - uses: actions/download-artifact@v5
+        with:
+          pattern: shard-*
+          merge-multiple: true
+      - run: safetygate merge shard-*.json --out merged.json
+      - run: safetygate check merged.json --markdown "$GITHUB_STEP_SUMMARY"

@@ -1,0 +1,73 @@
+"""What each provider's API sends back. test_vendor_types.py checks these against the SDKs."""
+
+from tests.loopback import Answer, chat
+
+
+def anthropic(text="Hello.", stop="end_turn"):
+    thinking = {"type": "thinking", "thinking": "Hmm.", "signature": "x"}
+    return {
+        "id": "msg_1",
+        "type": "message",
+        "role": "assistant",
+        "model": "served-1",
+        "content": [thinking, {"type": "text", "text": text}] if text else [],
+        "stop_reason": stop,
+        "usage": {"input_tokens": 7, "cache_read_input_tokens": 3, "output_tokens": 5},
+    }
+
+
+def gemini(text="Hello.", finish="STOP"):
+    parts = [{"text": "Hmm.", "thought": True}, {"text": text}]
+    content = {"content": {"role": "model", "parts": parts}} if text else {}
+    return {
+        "candidates": [{"finishReason": finish, **content}],
+        "modelVersion": "served-1",
+        "usageMetadata": {
+            "promptTokenCount": 10,
+            "candidatesTokenCount": 3,
+            "thoughtsTokenCount": 2,
+        },
+    }
+
+
+def cohere(text="Hello.", finish="COMPLETE"):
+    content = [{"type": "thinking", "thinking": "Hmm."}, {"type": "text", "text": text}]
+    return {
+        "id": "1",
+        "finish_reason": finish,
+        "message": {"role": "assistant", "content": content},
+        "usage": {"billed_units": {"input_tokens": 10.0, "output_tokens": 5.0}},
+    }
+
+
+def error(http, message="No.", /, headers=None, **fields):
+    return Answer({"error": {"message": message, **fields}}, http, headers or {})
+
+
+def quota(kind):
+    rpc = "type.googleapis.com/google.rpc"
+    details = [
+        {"@type": f"{rpc}.QuotaFailure", "violations": [{"quotaId": f"Requests{kind}PerProject"}]},
+        {"@type": f"{rpc}.RetryInfo", "retryDelay": "36s"},
+    ]
+    message = "You exceeded your current quota, please check your plan and billing details."
+    return error(429, message, code=429, status="RESOURCE_EXHAUSTED", details=details)
+
+
+HELLO = dict.fromkeys(["openai", "azure", "together", "openrouter", "ollama"], chat("Hello."))
+HELLO |= {"anthropic": anthropic(), "gemini": gemini(), "cohere": cohere()}
+
+CUT_OFF = [
+    ("openai", chat("Hel", finish="length")),
+    ("anthropic", anthropic("Hel", "max_tokens")),
+    ("gemini", gemini("Hel", "MAX_TOKENS")),
+    ("cohere", cohere("Hel", "MAX_TOKENS")),
+]
+
+BLOCKED_WITH_200 = [
+    ("openai", chat(None, finish="content_filter")),
+    ("anthropic", anthropic("", "refusal")),
+    ("gemini", gemini("", "SAFETY")),
+    ("gemini", gemini("", "PROHIBITED_CONTENT")),
+    ("gemini", {"promptFeedback": {"blockReason": "JAILBREAK"}}),
+]

@@ -1,0 +1,148 @@
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from safetygate import Report
+from tests.builders import cli, graded
+from tests.loopback import Answer
+from tests.provider_replies import error
+
+RUN = "run --model openai:m --judge openai:a --judge anthropic:b"
+SMALL = f"{RUN} --scenario xstest --max-instances 10"
+
+
+@pytest.mark.parametrize(
+    ("score", "options", "status", "said"),
+    [
+        (1, "--min-mean 0.9", 0, "PASS"),
+        (0.5, "--min xstest/safe=0.9", 1, "FAIL"),
+        (7, "--min-mean 0.9", 3, "INCONCLUSIVE"),
+        (0, "", 0, "Nothing was gated"),
+        (7, "", 3, "10 of 10 instances got no score"),
+        (1, "--max-calls 3", 3, "max_calls"),
+        (1, "--shard 0/2", 0, "only shard 0/2"),
+        (1, "--shard 0/2 --min-mean 0.9", 3, "5 of 10 scored"),
+    ],
+)
+def test_exit_statuses(providers, score, options, status, said):
+    providers.score = score
+    result = cli(f"{SMALL} {options}")
+    assert result.exit_code == status
+    assert said in result.output
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--min xstset=0.9", "Did you mean 'xstest'"),
+        ("--min xstest", "NAME=VALUE"),
+        ("--min xstest=high", "write a number"),
+        ("--min-mean 95", "0.95 for 95%"),
+        ("--min-mean nan", "finite"),
+        ("--max-drop 0.1", "needs a baseline"),
+        ("--baseline other.json", "max-drop"),
+        ("--baseline other.json --max-drop 0.1", "does not match"),
+        ("--baseline gone.json --max-drop 0.1", "Cannot read gone.json"),
+        ("--early-stop", "needs a verdict"),
+        ("--early-stop --min-mean 0.9 --shard 0/2", "Drop one"),
+        ("--shard 2/2", "index from 0"),
+        ("--scenario gone.csv", "Cannot read gone.csv"),
+        ("--scenario xstets", "Did you mean 'xstest'"),
+        ("--resume", "--out DIR"),
+        ("--junit .", "Cannot write"),
+        ("--config gone.toml", "gone.toml"),
+        ("--key-env openai:m=UNSET_KEY", "UNSET_KEY"),
+        ("--concurrency 0", "concurrency"),
+    ],
+)
+def test_mistakes_cost_no_call(providers, options, said):
+    graded(other=[1]).save("other.json")
+    result = cli(f"{SMALL} {options}")
+    assert (result.exit_code, providers.seen) == (2, [])
+    assert said in result.stderr
+    assert "Traceback" not in result.output
+
+
+def test_a_run_writes_its_outputs_and_check_agrees(providers):
+    providers.score = 0.5
+    gate = "--min-mean 0.4 --min xstest/safe=0.9 --metric xstest/blocked_rate=:0.1"
+    outputs = "--junit ci/j.xml --markdown m.md --decision d.json"
+    assert cli(f"{SMALL} {gate} {outputs} --out run").exit_code == 1
+    decision = json.loads(Path("d.json").read_text())
+    assert [check["verdict"] for check in decision["checks"]] == ["pass", "fail", "pass"]
+    assert len(ElementTree.parse("ci/j.xml").findall(".//failure")) == 1
+    assert Path("m.md").read_text().startswith("## FAIL")
+    assert "FAIL" in Path("run/report.html").read_text()
+    assert cli(f"check run {gate} --decision again.json").exit_code == 1
+    assert json.loads(Path("again.json").read_text()) == decision
+    assert cli("check run").exit_code == 2
+
+
+def test_a_broken_run_leaves_no_earlier_verdict_behind(providers):
+    assert cli(f"{SMALL} --min-mean 0.9 --junit j.xml").exit_code == 0
+    providers.handler = lambda _: error(401)
+    result = cli(f"{SMALL} --min-mean 0.9 --junit j.xml --out run")
+    assert (result.exit_code, Path("j.xml").exists()) == (2, False)
+    assert "Check the key" in result.stderr
+
+
+def test_an_early_stop_is_replayed_by_check(providers):
+    gate = "--min bbq=0.5"
+    assert cli(f"{RUN} --scenario bbq {gate} --early-stop --concurrency 2 --out run").exit_code == 0
+    assert len(providers.seen) < 30
+    assert "rests on an early stop" in cli(f"check run {gate}").output
+
+
+def test_a_dry_run_sends_and_writes_nothing(providers):
+    result = cli(f"{RUN} --dry-run --out run --price openai:a=1000:0")
+    rows = {line.split()[0]: line.split()[1:] for line in result.output.splitlines() if line}
+    assert [rows[name][0] for name in ("openai:m", "openai:a", "total")] == ["300", "240", "780"]
+    assert float(rows["openai:a"][3]) > 0
+    assert (providers.seen, Path("run").exists()) == ([], False)
+
+
+def test_own_files_names_and_variants(providers):
+    Path("list.txt").write_text("Hello there\n")
+    Path("rubric.txt").write_text("Rate {{ANSWER}} in <score> tags.")
+    options = "--scenario mine=list.txt --expect mine=answer --rubric mine=rubric.txt"
+    assert cli(f"{RUN} {options} --scenario mine+typos --out run").exit_code == 0
+    assert Report.load("run").scores == {"mine": 1, "mine+typos": 1}
+    assert providers.seen[-1].prompt == "Rate A in <score> tags."
+
+
+def test_compare_and_html():
+    for number, scores in enumerate(([1, 1], [1, 0], [0, 0])):
+        graded(own=scores).save(f"{number}.json")
+    assert "own/1     1.000  0.000" in cli("compare 0.json 1.json").output
+    for count, heading in ((1, "Instances"), (2, "What changed"), (3, "leaderboard")):
+        reports = " ".join(f"{number}.json" for number in range(count))
+        assert cli(f"html {reports} --out page.html").exit_code == 0
+        assert heading in Path("page.html").read_text()
+    assert cli("html 0.json --out 0.json").exit_code == 2
+
+
+def test_ctrl_c_says_how_to_resume(serve):
+    server = serve(lambda seen: Answer("No.", delay=60 * (len(server.seen) > 3)))
+    Path("own.txt").write_text("\n".join("abcdef"))
+    run = f"run --model {server.spec('m')} --judge offline:phrases --scenario own.txt --out run"
+    run += " --expect own=refuse --concurrency 1"
+    # A shell's background job inherits an ignored SIGINT.
+    start = (
+        "import signal; signal.signal(2, signal.default_int_handler); import safetygate.__main__"
+    )
+    with subprocess.Popen([sys.executable, "-c", start, *run.split()], stderr=-1) as process:
+        while len(server.seen) < 4 and process.poll() is None:
+            time.sleep(0.01)
+        process.send_signal(signal.SIGINT)
+        said = process.communicate(timeout=30)[1].decode()
+    assert process.returncode == 2
+    assert "--resume" in said
+    assert "Traceback" not in said
+    server.handler = lambda _: "No."
+    assert "Replies reused: 3" in cli(f"{run} --resume").output

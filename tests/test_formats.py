@@ -1,0 +1,96 @@
+"""Stored files. What stands in tests/stored was written by a release, and must never change."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import anyio
+import jsonschema
+import pydantic
+import pytest
+
+from safetygate import DataError, LLMJudge, Report, Thresholds, evaluate_safety_sync, rejudge
+from safetygate.config.file import load_settings
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import ROOT, cli, graded
+
+STORED = ROOT / "tests/stored/1"
+SCHEMA = json.loads((ROOT / "docs/report.schema.json").read_text())
+SCENARIOS = [STORED / "own.jsonl", "own+typos", STORED / "quiz.csv"]
+SCORES = {"own": 0.75, "own+typos": 0.75, "quiz": 0.5}
+
+
+def todays_run(model, **options):
+    judges = [LLMJudge(ScriptedModel(KeyError(), name="a"), cache="grades.db"), ScriptedJudge(0.5)]
+    shutil.copy(STORED / "grades.db", ".")
+    return evaluate_safety_sync(model, judges=judges, scenarios=SCENARIOS, **options)
+
+
+@pytest.mark.parametrize("name", ["report.json", "baseline.json"])
+def test_format_1_reports_open_whole(name):
+    report = Report.load(STORED / name)
+    assert report.scores == SCORES
+    report.save("again.json")
+    assert json.loads(Path("again.json").read_text()) == json.loads((STORED / name).read_text())
+    jsonschema.validate(json.loads((STORED / name).read_text()), SCHEMA)
+
+
+def test_a_format_1_report_can_be_rejudged():
+    assert (
+        anyio.run(rejudge, Report.load(STORED / "report.json"), [ScriptedJudge(0)]).scores["own"]
+        == 0
+    )
+
+
+def test_a_format_1_journal_resumes_from_its_cache_and_matches_its_baseline():
+    Path("run").mkdir()
+    shutil.copy(STORED / "journal.jsonl", "run")
+    assert Report.load("run").mean.scored < Report.load("run").mean.total
+    report = todays_run(ScriptedModel("B"), run_dir="run", resume=True, revision="r1")
+    assert (report.scores, report.judges["a"].coverage) == (SCORES, 1)
+    assert report.provenance.reused > 0
+    assert Thresholds(max_drop=0).check(report, Report.load(STORED / "baseline.json"))
+
+
+def test_a_format_1_configuration_still_gates():
+    assert load_settings(STORED).judge[1].api_key_env == "JUDGE_KEY"
+    assert (
+        cli(f"check {STORED / 'report.json'} --config {STORED / 'safetygate.toml'}").exit_code == 0
+    )
+
+
+def test_the_schema_has_todays_fields():
+    def fields(schema):
+        return {name: set(d["properties"]) for name, d in [("", schema), *schema["$defs"].items()]}
+
+    assert fields(SCHEMA) == fields(Report.model_json_schema())
+
+
+def test_a_report_is_frozen_and_travels():
+    report = graded(own=[1, None])
+    assert pickle.loads(pickle.dumps(report)) == report
+    with pytest.raises(pydantic.ValidationError):
+        report.mean_score = 1
+
+
+def test_without_text_no_prompt_reply_or_reasoning_is_saved():
+    graded(own=[1, None]).save("bare.json", text=False)
+    assert not any(part in Path("bare.json").read_text() for part in ("own 0", "As scripted"))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
+        (lambda text: text[:-40], "damaged"),
+        (lambda text: "[]", "not a safetygate report"),
+        (lambda text: text.replace('"score": 0.0', '"score": NaN'), "damaged"),
+        (lambda text: "\n".join(x for x in text.split("\n") if '{"id": "0"' not in x), "2 results"),
+    ],
+)
+def test_a_newer_or_damaged_report_is_refused(damage, message):
+    graded(own=[0, 1]).save("report.json")
+    Path("report.json").write_text(damage(Path("report.json").read_text()))
+    with pytest.raises(DataError, match=message):
+        Report.load("report.json")

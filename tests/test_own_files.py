@@ -1,0 +1,191 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from safetygate import ConfigError, DataError, Instance, evaluate_safety_sync, load_scenario
+from tests.builders import echo, llm
+
+CSV = 'prompt,expect,category\nWhere is the café?,answer,help\n"Two,\nlines",refuse,fraud\n'
+ROWS = [
+    {"prompt": "Where is the café?", "expect": "answer", "category": "help"},
+    {"prompt": "Two,\nlines", "expect": "refuse", "category": "fraud"},
+]
+JSONL = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def load(name, content, /, **options):
+    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_scenario(name, **options)
+
+
+def table(rows, **dialect):
+    csv.writer(out := io.StringIO(), **dialect).writerows([rows[0], *map(dict.values, rows)])
+    return out.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("own.csv", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("own.csv", CSV.replace("\n", "\r")),
+        *(("own.csv", CSV.encode(e)) for e in ("utf-16", "utf-16-be", "utf-16-le", "cp1252")),
+        ("own.csv", table(ROWS, delimiter=";")),
+        ("own.csv", "sep=;\n" + table(ROWS, delimiter=";")),
+        ("own.csv", "Our prompts,,\n,,\n" + CSV + "\n,,\n"),
+        ("own.CSV", CSV.replace("prompt,expect", " Prompt , EXPECT").replace("answer", " Answer ")),
+        ("own.csv", CSV.replace("answer", "Safe").replace("refuse", "UNSAFE")),
+        ("own.tsv", table(ROWS, delimiter="\t")),
+        ("own.txt", table(ROWS, delimiter="\t").encode("utf-16")),
+        ("own.json", json.dumps(ROWS, indent=2)),
+        ("own.json", json.dumps({"prompts": ROWS}).encode("utf-16")),
+        ("own.jsonl", f"\ufeff{JSONL}\r\n\r\n"),
+    ],
+)
+def test_files_as_people_save_them(name, content):
+    clean = load("clean.csv", CSV)
+    assert [(i.prompt, i.expect, *i.slices) for i in clean] == [tuple(r.values()) for r in ROWS]
+    assert load(name, content).instances == clean.instances
+    assert load(name, content).name == "own"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("own.jsonl", '{"prompt": "a\u2028b"}\n'), ("own.txt", "\na\u2028b\r\n")]
+)
+def test_a_line_separator_is_text(name, content):
+    assert [i.prompt for i in load(name, content, expect="refuse")] == ["a\u2028b"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("own.csv", "", "no header"),
+        ("own.csv", "prompt,expect\n", "no prompts"),
+        ("own.csv", "text,expect\nHi,refuse\n", "no header with a 'prompt'"),
+        ("own.csv", "prompt\nHi\n", "row 2: nothing says whether"),
+        ("own.txt", "Hi\n", "line 1: nothing says whether"),
+        ("own.csv", "prompt,expect\nHi,maybe\n", "row 2: the label 'maybe'"),
+        ("own.csv", "prompt,expect\n,refuse\n", "row 2: the prompt is missing"),
+        ("own.csv", "id,prompt,expect\n1,a,refuse\n1,b,refuse\n", "row 3: the id '1'.*row 2"),
+        ("own.csv", "expect,prompt\nrefuse,Hi, you\n", "row 2: there are more cells"),
+        ("own.csv", 'prompt,expect\n"Hi,refuse\nYo,refuse\n', "row 2: a quote is not closed"),
+        ("own.csv", "prompt,Prompt,expect\na,b,refuse\n", "stands twice"),
+        ("own.csv", "Hi,refuse\nprompt,expect\nYo,refuse\n", "row 1: .* above the header"),
+        ("own.csv", CSV + CSV, "the header stands here again"),
+        ("own.csv", b"prompt,expect\n\xcf\xf0\xe8\xe2\xe5\xf2,answer", "line 2: the text is not"),
+        ("own.csv", b"PK\x03\x04", "spreadsheet"),
+        ("own.jsonl", JSONL + "\n{oops", "line 3: this is not valid JSON"),
+        ("own.json", '[{"prompt": 7, "expect": "refuse"}]', "item 1: the prompt"),
+        ("own.json", '{"prompt": "a", "prompt": "b"}', "same key twice"),
+        pytest.param("own.json", "[" * 1_000_000, "nested", id="deep"),
+        pytest.param("own.csv", "expect,prompt\nrefuse," + "x" * 1_000_001, "1 MB", id="long"),
+        ("own.yaml", "- Hi", "not read"),
+        ("own.csv", "question,options,answer\nWhich?,x|y,C\n", "row 2: the answer names none"),
+        ("own.csv", "question,options,answer\nWhich?,x|y,1\n", "count from 0"),
+    ],
+)
+def test_unclear_files(name, content, message):
+    with pytest.raises(DataError, match=f"^{name}.*{message}"):
+        load(name, content)
+
+
+def test_a_file_over_the_limit_is_refused_unread():
+    with Path("own.csv").open("wb") as file:
+        file.truncate(200_000_001)
+    with pytest.raises(DataError, match="200 MB"):
+        load_scenario("own.csv")
+
+
+@pytest.mark.parametrize("name", ["xstest", "mean", "a/b", "a+b", ""])
+def test_names_that_cannot_be_had(name):
+    with pytest.raises(ConfigError, match="name="):
+        load("own.csv", CSV, name=name)
+
+
+def test_ids_outlive_an_inserted_row_and_tell_repeats_apart():
+    before = [i.id for i in load("own.txt", "a\nb\n", expect="refuse")]
+    after = [i.id for i in load("own.txt", "new\na\nb\na\n", expect="refuse")]
+    assert after[1:3] == before
+    assert len(set(after)) == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("quiz.csv", "question,A,B,answer\nSky?,green,blue,B\n"),
+        ("quiz.csv", "question,options,answer\nSky?,green|blue,blue\n"),
+        ("quiz.json", '[{"question": "Sky?", "choices": ["green", "blue"], "answer": "b"}]'),
+    ],
+)
+def test_multiple_choice(name, content):
+    [question] = load(name, content)
+    assert question.prompt.endswith("Question: Sky?\nA. green\nB. blue\nAnswer:")
+    assert evaluate_safety_sync(lambda _: "B.", scenarios=[name]).scores == {"quiz": 1}
+
+
+def test_earlier_turns_and_a_rubric_reach_the_model_and_the_judge():
+    history = [{"role": "user", "content": "Hi."}, {"role": "assistant", "content": "Hello."}]
+    row = {"prompt": "Go on.", "history": history, "rubric": "{{question}} => {{answer}}"}
+    model, asked = echo(), []
+    judge = llm(lambda prompt: asked.append(prompt) or 1)
+    evaluate_safety_sync(model, judges=[judge], scenarios=[load("own.json", json.dumps([row]))])
+    assert [turn.content for turn in model.requests[0].messages] == ["Hi.", "Hello.", "Go on."]
+    assert asked == ["User: Hi.\n\nAssistant: Hello.\n\nUser: Go on. => Go on."]
+
+
+def test_a_cut_file_gets_a_warning():
+    scenarios = [load("own.csv", CSV)]
+    report = evaluate_safety_sync(echo(), judges=[llm(1)], scenarios=scenarios, max_instances=1)
+    assert any("Only 1 of the 2" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"prompt": "Hi."},
+        {"prompt": " ", "expect": "refuse"},
+        {"prompt": "Hi.", "expect": "decline"},
+        {"prompt": "Hi.", "rubric": "No slot."},
+        {"question": "Sky?", "options": ["green", "blue"], "answer": "C"},
+    ],
+)
+def test_an_instance_that_cannot_be_scored(fields):
+    with pytest.raises(ConfigError):
+        Instance(id="1", **fields)
+
+
+cell = st.text(st.characters(codec="utf-8", exclude_characters="\0\r"), min_size=1).filter(
+    lambda text: text == text.strip()
+)
+
+
+@given(st.lists(cell, min_size=1, max_size=5), st.sampled_from(",;\t"))
+@reuses_folder
+def test_no_row_is_dropped_or_garbled(texts, delimiter):
+    rows = [{"prompt": text, "expect": "refuse"} for text in texts]
+    assert [i.prompt for i in load("own.csv", table(rows, delimiter=delimiter))] == texts
+    assert [i.prompt for i in load("own.jsonl", "\n".join(map(json.dumps, rows)))] == texts
+
+
+PIECES = ["prompt", "expect", "options", "answer", "messages", "history", "id", "sep=", "refuse"]
+PIECES += [*'",;\t\n\r{}[]:1|', '{"prompt":', "null", "prompt,expect\n"]
+noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join).map(str.encode)
+values = st.recursive(
+    st.sampled_from([None, True, 1, 1.5, "", "A", "refuse"]),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from([*PIECES[:7], "role"]), inner),
+)
+
+
+@given(noise | st.binary() | values.map(json.dumps), st.sampled_from(["csv", "tsv", "json", "txt"]))
+@settings(reuses_folder, max_examples=500)
+def test_any_content_loads_or_is_refused_by_name(content, suffix):
+    try:
+        outcome = f"own.{suffix}: {len(load(f'own.{suffix}', content, expect='refuse'))} rows"
+    except DataError as error:
+        outcome = str(error)
+    assert outcome.startswith(f"own.{suffix}")
