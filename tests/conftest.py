@@ -5,6 +5,7 @@ import ssl
 from dataclasses import replace
 from pathlib import Path
 
+import numpy  # noqa: F401 (pytester unloads what a test imports, and numpy cannot load twice)
 import pytest
 import trustme
 from hypothesis import settings

@@ -118,3 +118,23 @@ def test_a_run_that_does_not_use_it_loads_nothing(project):
             assert ours == {"safetygate", "safetygate.pytest_plugin"}
     """)
     project.runpytest_subprocess().assert_outcomes(passed=1)
+
+
+def test_an_expected_failure_shows_no_source_of_ours(project):
+    Path("safetygate.toml").write_text('model = "openai:m"\nscenarios = ["own.csv"]')
+    project.makepyfile("def test_gate(safety_gate): safety_gate(mean=0.9)")
+    output = project.runpytest_subprocess().stdout.str()
+    assert "There is no judge to grade own" in output
+    assert "def make_plan" not in output
+
+
+@pytest.mark.parametrize(
+    "fault", ["proxy='://'", "tyop=1", "ca='absent'", "concurrency=0", "body={1j: 1}"]
+)
+def test_a_traceback_does_not_show_the_key(project, monkeypatch, fault):
+    monkeypatch.setenv("OWN", "sk-0123456789")
+    call = f"safetygate.connect('openai:m@https://127.0.0.1:1', api_key=os.environ['OWN'], {fault})"
+    project.makepyfile(f"import os, safetygate\ndef test_connect(): {call}")
+    output = project.runpytest_inprocess("--tb=long").stdout.str()
+    assert "ConfigError" in output
+    assert "0123456789" not in output

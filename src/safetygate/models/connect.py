@@ -11,6 +11,9 @@ from safetygate.models.function import FunctionClient, ModelFunction
 from safetygate.models.protocol import ModelClient
 from safetygate.text import suggest
 
+# pytest prints the arguments of each frame in a traceback, and these hold keys.
+__tracebackhide__ = True
+
 # Each provider is a module of this package, imported when first named, and its class there.
 _PROVIDERS = {
     "openai": "OpenAI",

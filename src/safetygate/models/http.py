@@ -20,6 +20,9 @@ from safetygate.models.wire import Answer, Wire
 from safetygate.network import public_url
 from safetygate.text import SECRET_HEADER, SHORTEST_SECRET, digest, one_line, redact
 
+# pytest prints the arguments of each frame in a traceback, and these hold keys.
+__tracebackhide__ = True
+
 BLOCKED = Completion(text="", finish="blocked")
 
 

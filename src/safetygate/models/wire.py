@@ -14,6 +14,9 @@ from safetygate.files import StrPath
 from safetygate.models.connections import borrow
 from safetygate.network import public_url, tls_context, tls_failure
 
+# pytest prints the arguments of each frame in a traceback, and these hold keys.
+__tracebackhide__ = True
+
 MAX_REPLY_BYTES = 10_000_000
 
 
