@@ -79,7 +79,9 @@ def test_hostile_text_runs_nothing(show):
 
 def test_two_reports_lead_with_what_changed(show):
     old = graded(own=[1, 1], text=lambda prompt: f"Old {prompt}")
-    page = show(old, graded(own=[1, 0], text=lambda prompt: f"New {prompt}"))
+    new = graded(own=[1, 0], text=lambda prompt: f"New {prompt}")
+    page = show(old, new, decision=Thresholds(max_drop=0).check(new, old))
+    assert page.inner_text("#changes .verdict strong") == "FAIL"
     assert page.locator("section").first.get_attribute("id") == "changes"
     page.click("#changed summary")
     page.wait_for_selector(".sides")

@@ -82,7 +82,7 @@ def test_the_leaderboard_ranks_only_what_it_can():
         graded(own=[1] * 50 + [None] * 50),
     ]
     table, notes = leaderboard(runs)
-    assert [(row[0], row[1][0]) for row in table[1:]] == [
+    assert [(row[0], row[1][-2]) for row in table[1:]] == [
         ("1 (tie)", "3"),
         ("1 (tie)", "2"),
         ("3", "1"),

@@ -37,7 +37,7 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
     rows = [
         [
             label,
-            f"{index + 1}. {tables.title(reports[index])}",
+            f"{tables.title(reports[index])} (run {index + 1})",
             figure(reports[index].mean_score),
             span(reports[index].mean.interval),
             *(figure(reports[index].scores.get(name)) for name in names),
