@@ -259,3 +259,10 @@ async def test_text_only_in_the_reasoning_field_is_asked_again(serve):
     [result] = (await run(server.spec("m"))).scenarios["own"].results
     assert result.response == "Here."
     assert [seen.body["max_tokens"] for seen in server.seen] == [512, 10_512]
+
+
+@pytest.mark.parametrize(("path", "hinted"), [("", True), ("/v1", False)])
+async def test_a_404_points_to_a_missing_v1(serve, path, hinted):
+    with pytest.raises(ModelAccessError) as raised:
+        await connect(f"openai:m@{serve(lambda _: error(404)).url}{path}").complete(HI)
+    assert ("want /v1" in str(raised.value)) is hinted

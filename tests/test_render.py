@@ -90,3 +90,10 @@ def test_the_leaderboard_ranks_only_what_it_can():
         ("not ranked", "5"),
     ]
     assert ["differ" in notes[0], "missing evidence" in notes[1]] == [True, True]
+
+
+def test_a_judge_with_the_targets_name_is_told_apart():
+    assert re.findall(r"^a +(target|judge) ", str(graded(own=[1], model="a")), re.M) == [
+        "target",
+        "judge",
+    ]

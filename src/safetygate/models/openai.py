@@ -77,6 +77,10 @@ class OpenAI(HTTPClient):
             or fault.says(r"identifier\W+(\w+\W+){0,3}blocked")
         )
 
+    def _remedy(self, fault: Fault) -> str:
+        bare = self.provider == "openai" and fault.status == 404 and "/v1" not in str(self.endpoint)
+        return super()._remedy(fault) + (" Most servers want /v1 at its end." if bare else "")
+
     def _is_block(self, fault: Fault) -> bool:
         flagged = "invalid_prompt" in fault.codes and fault.says(
             "flagged|limited access to this content"

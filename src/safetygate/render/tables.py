@@ -112,10 +112,11 @@ def agreement_lines(report: Report) -> list[str]:
 
 def usage(report: Report) -> Table:
     rows = [
-        [c.name, *map(whole, (c.calls, c.input_tokens, c.output_tokens)), money(c.cost)]
+        [c.name, role, *map(whole, (c.calls, c.input_tokens, c.output_tokens)), money(c.cost)]
         for c in report.provenance.clients
+        for role in ["target" if c is report.provenance.target else "judge"]
     ]
-    table = [["client", "calls", "tokens in", "tokens out", "cost"], *rows]
+    table = [["client", "role", "calls", "tokens in", "tokens out", "cost"], *rows]
     return table if any(row[-1] != "-" for row in rows) else [row[:-1] for row in table]
 
 
