@@ -10,7 +10,7 @@ Positive = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 
 
 class Limits(Argument):
-    """Concurrency and rate hold for each client; `max_calls` and `deadline` for the whole run."""
+    """`max_calls` and `deadline` end a run. The others apply to every client separately."""
 
     concurrency: int = Field(default=32, ge=1, strict=True)
     retries: int = Field(default=6, ge=0, strict=True)

@@ -38,7 +38,7 @@ class Report(Record):
     format_version: Literal[1] = 1
     scores: dict[str, float | None]
     mean_score: float | None
-    """The scenarios' unweighted mean, variants left out; `None` if one of them has no score."""
+    """Every scenario but the variants weighs the same. One without a score makes this `None`."""
     mean: Summary
     warnings: tuple[str, ...]
     deviations: tuple[str, ...]

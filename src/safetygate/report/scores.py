@@ -15,7 +15,7 @@ class Summary(Record):
     score: float | None
     """The mean over scored instances."""
     bounds: Span
-    """The score with every missing piece at 0, and at 1."""
+    """The lowest and highest score that the missing scores and grades allow."""
     interval: Span
     """95%, around the bounds, for more prompts like these. The judges' errors are not in it."""
     scored: int

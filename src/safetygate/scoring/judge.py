@@ -21,7 +21,7 @@ class Grade(Record):
     problem: str | None = None
     """Why there is no score."""
     abstained: bool = False
-    """This kind of instance is outside the judge's job, so no grade is owed."""
+    """The judge does not handle such instances, so it owes no grade."""
     asked: bool = True
     """False while the judge has yet to see the reply."""
     cached: bool = False
