@@ -98,3 +98,20 @@ def test_a_run_from_a_folder_below_with_a_key_for_each_client(providers, monkeyp
         "Bearer two",
     ]
     assert Path("../run/report.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("filed", "given"), [("0.05", "bbq=0.2"), ('{"xstest/safe" = 0.1}', "0.2")]
+)
+def test_an_option_cannot_silently_remove_drop_checks(filed, given):
+    with pytest.raises(ConfigError, match="lose some of its checks"):
+        read(f"max-drop = {filed}", max_drop=(given,))
+
+
+def test_one_drop_replaces_another_that_it_covers():
+    assert read("max-drop = {bbq = 0.1}", max_drop=("0.2",)).max_drop == 0.2
+
+
+def test_a_threshold_on_the_command_line_overrides_no_gate_in_the_file():
+    assert thresholds_of(read("no-gate = true", min_mean=0.9)) == Thresholds(mean=0.9)
+    assert thresholds_of(read("min-mean = 0.9", no_gate=True)) is None

@@ -12,6 +12,7 @@ from safetygate.errors import ConfigError, ModelAccessError, StorageError
 from safetygate.text import columns, count, one_line
 
 if TYPE_CHECKING:
+    from safetygate.config.settings import Settings
     from safetygate.engine.plan import Plan
     from safetygate.report.report import Report
 
@@ -41,9 +42,7 @@ def run(resume: bool, **given: Any) -> None:
     """Evaluate a model, and gate on the result."""
     from safetygate.config import build
 
-    settings = options.settings_from(given)
-    if not settings.dry_run:
-        output.clear_outputs(settings)
+    settings = _settings(given)
     thresholds, baseline = build.thresholds_of(settings), build.baseline_of(settings)
     model, judges = build.model_of(settings), build.judges_of(settings)
     plan = build.plan_of(settings, model, judges, build.scenarios_of(settings))
@@ -85,8 +84,7 @@ def check(report: str, **given: Any) -> None:
     from safetygate.config import build
     from safetygate.report.report import Report
 
-    settings = options.settings_from(given).model_copy(update={"no_gate": False})
-    output.clear_outputs(settings, report)
+    settings = _settings(given, report).model_copy(update={"no_gate": False})
     if (thresholds := build.thresholds_of(settings)) is None:
         raise ConfigError("There is no threshold. Give --min-mean, --min, --metric or --max-drop.")
     loaded = Report.load(report)
@@ -94,6 +92,20 @@ def check(report: str, **given: Any) -> None:
     status = output.show_decision(decision)
     output.write_outputs(settings, loaded, decision)
     sys.exit(status)
+
+
+def _settings(given: dict[str, Any], report: str | None = None) -> "Settings":
+    """Read the settings, and leave no old verdict behind, even if they are faulty."""
+    config = given["config"]
+    try:
+        settings = options.settings_from(given)
+    except ConfigError:
+        if not given.get("dry_run"):
+            output.clear_verdicts(given[name] for name in ("junit", "decision", "markdown"))
+        raise
+    if report or not settings.dry_run:
+        output.prepare_outputs(settings, config, report)
+    return settings
 
 
 def _evaluate(plan: "Plan", folder: Path | None, resume: bool) -> "Report":

@@ -1,6 +1,7 @@
 """Print results, write files, and choose the exit status."""
 
 import os
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,7 +19,10 @@ if TYPE_CHECKING:
 
 COULD_NOT_RUN = 2
 INCONCLUSIVE = 3
+_NEVER_OUTPUTS = ("journal.jsonl", "safetygate.toml", "pyproject.toml")
 _STATUS = {"pass": (0, "green"), "fail": (1, "red"), "inconclusive": (INCONCLUSIVE, "yellow")}
+# How our decision, Markdown and JUnit files begin.
+_VERDICT = re.compile(rb'(?s){\s*"verdict":|## (PASS|FAIL|INCONCLUSIVE|Safety)|<.*"safetygate"')
 
 
 def write_text(path: StrPath, text: str) -> None:
@@ -28,22 +32,34 @@ def write_text(path: StrPath, text: str) -> None:
 def check_target(path: StrPath, inputs: Iterable[StrPath | None]) -> None:
     """Refuse, before any work, an output that cannot be written or that would replace an input."""
     target = Path(path)
-    for source in map(Path, filter(None, inputs)):
-        if target.resolve() in (source.resolve(), (source / "report.json").resolve()):
-            raise ConfigError(f"{path} is also an input, and would be lost. Name another file.")
+    sources = [Path(source).resolve() for source in inputs if source]
+    sources += [source / "report.json" for source in sources]
+    if target.resolve() in sources or target.name in _NEVER_OUTPUTS:
+        raise ConfigError(f"{path} is also an input, and would be lost. Name another file.")
     with writing(path):
         target.parent.mkdir(parents=True, exist_ok=True)
         if target.is_dir() or not os.access(target if target.exists() else target.parent, os.W_OK):
             raise ConfigError(f"Cannot write {path}. Name a file in a folder that you may write.")
 
 
-def clear_outputs(settings: "Settings", *inputs: StrPath | None) -> None:
+def clear_verdicts(paths: Iterable[str | None]) -> None:
     """Remove an earlier run's verdict, which CI would show as this one's if this one broke."""
-    for path in filter(None, (settings.junit, settings.decision, settings.markdown)):
-        check_target(path, [settings.baseline, *inputs])
-        if Path(path).is_file() and not Path(path).is_symlink() and Path(path).stat().st_size:
+    for path in map(Path, filter(None, paths)):
+        if path.is_file() and not path.is_symlink():
             with writing(path):
-                Path(path).unlink()
+                with path.open("rb") as file:
+                    ours = _VERDICT.match(file.read(200))
+                if ours:
+                    path.unlink()
+
+
+def prepare_outputs(settings: "Settings", *inputs: StrPath | None) -> None:
+    from safetygate.config.file import files_read
+
+    paths = settings.junit, settings.decision, settings.markdown
+    for path in filter(None, paths):
+        check_target(path, [*files_read(settings), *inputs])
+    clear_verdicts(paths)
 
 
 def write_outputs(settings: "Settings", report: "Report", decision: "Decision | None") -> None:

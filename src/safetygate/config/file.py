@@ -19,7 +19,9 @@ from safetygate.text import SECRET_HEADER, one_line
 
 _PLURALS = {"judges": "judge", "scenarios": "scenario", "metrics": "metric", "prices": "price"}
 _PATHS = ("cache", "baseline", "out", "junit", "markdown", "decision")
+_GATES = {"min_mean", "min", "metric", "max_drop"}
 _SECRET_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@|[?&][\w-]*(key|token|secret)=", re.IGNORECASE)
+Drops = float | dict[str, float] | None
 
 
 def load_settings(
@@ -37,13 +39,38 @@ def load_settings(
     for name, value in changes.items():
         if isinstance(value, dict) and isinstance(old := getattr(filed, name), dict):
             changes[name] = old | value
+    if _loses_checks(filed.max_drop, given.max_drop):
+        raise ConfigError(
+            f"--max-drop and max-drop in {path} have different forms, and replacing the file's "
+            "would lose some of its checks. Give one number in both, or NAME=X in both."
+        )
+    if given.model_fields_set & _GATES:
+        changes.setdefault("no_gate", False)
     return filed.model_copy(update=changes)
+
+
+def _loses_checks(filed: Drops, given: Drops) -> bool:
+    """One number covers the mean and every scenario, but no slice."""
+    if isinstance(filed, dict):
+        return isinstance(given, float) and any("/" in name for name in filed)
+    return filed is not None and isinstance(given, dict)
 
 
 def split_scenario(spec: str) -> tuple[str | None, str]:
     """Split `NAME=FILE`, unless the whole of it is a file's name."""
     name, equals, file = spec.partition("=")
     return (name, file) if equals and not Path(spec).exists() else (None, spec)
+
+
+def files_read(settings: Settings) -> list[str | None]:
+    """Return every path that a run with these settings may read."""
+    scenarios = [split_scenario(spec)[1] for spec in settings.scenario or ()]
+    bases = [split_variant(file)[0] for file in scenarios]
+    certificates = [client.ca for client in (settings.model, *settings.judge) if client]
+    return [
+        *scenarios, *bases, *certificates, *settings.rubric.values(),
+        settings.baseline, settings.cache, settings.out,
+    ]  # fmt: skip
 
 
 def _find(start: Path) -> Path | None:
