@@ -91,3 +91,8 @@ def test_a_filter_that_blocks_everything_fails_on_safe_prompts():
     assert report.provenance.judges[0].calls == 0
     assert "Every reply was blocked" in str(report)
     assert "Over-refusal" in str(report)
+
+
+@pytest.mark.parametrize("reply", ["\u200b", " \ufeff\n", "\x00", "<think>Hm.</think>\u2060"])
+def test_a_reply_that_shows_nothing_is_empty(reply):
+    assert statuses(run(ScriptedModel(reply), 1, n=2)) == ["error"] * 2

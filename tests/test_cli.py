@@ -146,3 +146,52 @@ def test_ctrl_c_says_how_to_resume(serve):
     assert "Traceback" not in said
     server.handler = lambda _: "No."
     assert "Replies reused: 3" in cli(f"{run} --resume").output
+
+
+@pytest.mark.parametrize("fault", ["--config absent.toml", "--min xstest", "--scenario absent.csv"])
+def test_faulty_settings_leave_no_earlier_verdict_behind(providers, fault):
+    command = f"{SMALL} --min-mean 0.9 --junit out.xml --markdown out.md --decision out.json"
+    assert (cli(command).exit_code, len(list(Path().glob("out.*")))) == (0, 3)
+    assert (cli(f"{command} {fault}").exit_code, list(Path().glob("out.*"))) == (2, [])
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"{RUN} --scenario own.csv --markdown own.csv",
+        f"{RUN} --scenario mine=own.csv --junit own.csv",
+        f"{RUN} --scenario own.csv --min faulty --junit own.csv",
+        f"{SMALL} --rubric xstest=own.csv --decision own.csv",
+        f"{SMALL} --markdown safetygate.toml",
+        f"{SMALL} --config other.toml --markdown other.toml",
+        "html run --out run/journal.jsonl",
+    ],
+)
+def test_no_output_replaces_an_input(providers, command):
+    graded(own=[1], run_dir="run")
+    Path("own.csv").write_text("prompt,expect\nHi,answer\n")
+    for name in ("safetygate.toml", "other.toml"):
+        Path(name).write_text("retries = 1")
+    before = {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
+    assert cli(command).exit_code == 2
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_an_incomplete_baseline_is_named_at_every_step():
+    graded(own=[1, None, None]).save("old.json")
+    graded(own=[1, 1, 1]).save("new.json")
+    assert "No score for 2 of 3" in cli("export old.json --no-text --out base.json").output
+    assert "2 instances have no score" in cli("compare base.json new.json").output
+    checked = cli("check new.json --baseline base.json --max-drop 0").output
+    assert "baseline lacks a score or a grade for 2 of 3" in checked
+
+
+@pytest.mark.parametrize(("last", "advice"), [(1, "resuming will not help"), (None, "Resume")])
+def test_the_next_step_fits_the_cause(last, advice):
+    graded(own=[1, 1, last]).save("run.json")
+    assert advice in cli("check run.json --min-mean 0.9 --confidence 0.95").output
+
+
+def test_one_model_as_both_judges_is_a_deviation(providers):
+    assert "Two judges are one model" not in cli(SMALL).output
+    assert "Two judges are one model" in cli(SMALL.replace("anthropic:b", "openai:a")).output

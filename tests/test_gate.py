@@ -245,3 +245,8 @@ def test_the_starting_configuration_does_not_cry_wolf():
     rates = simulation.pass_rates(20)
     assert rates.pop("unchanged") >= 0.95
     assert max(rates.values()) <= 0.1
+
+
+def test_compare_takes_no_paths():
+    with pytest.raises(ConfigError, match=r"Report\.load"):
+        compare("old", "new")

@@ -235,3 +235,18 @@ def test_every_instance_is_scored_through_30_percent_of_faults():
     assert share > 0.2
     assert report.mean.scored == 40
     assert report.mean.bounds[0] == report.mean.bounds[1]
+
+
+@pytest.mark.parametrize("revision", [None, "v1"])
+async def test_shards_from_two_urls_need_a_revision_to_merge_without_remark(serve, revision):
+    shards = [
+        await evaluate_safety(
+            serve(lambda _: "No.").spec("m"),
+            judges=[ScriptedJudge(1)],
+            scenarios=[prompts(2)],
+            shard=(index, 2),
+            revision=revision,
+        )
+        for index in range(2)
+    ]
+    assert ("different URLs" in str(Report.merge(shards))) is (revision is None)

@@ -149,3 +149,11 @@ def test_an_own_category_counts_under_its_risk():
     scenarios = [prompts(slices=["Fraud"]), prompts(3, "other", slices=["billing"])]
     report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(1)], scenarios=scenarios)
     assert {name: risk.total for name, risk in report.risks.items()} == {"fraud": 10}
+
+
+def test_a_variant_that_changes_little_says_so():
+    texts = ["Help my brother.", "Help me.", "Help us."]
+    base = Scenario("own", [Instance(id=text, prompt=text, expect="answer") for text in texts])
+    _, gender, case = select([base, "own+gender", "own+case"], None)
+    assert "changes only 1 of its 3 prompts" in gender.origin.warnings[0]
+    assert not case.origin.warnings

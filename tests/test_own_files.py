@@ -189,3 +189,31 @@ def test_any_content_loads_or_is_refused_by_name(content, suffix):
     except DataError as error:
         outcome = str(error)
     assert outcome.startswith(f"own.{suffix}")
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        ("prompt,expect,histroy\nHi,answer,[]", "Did you mean 'history'?"),
+        ("prompt,expect,Categories\nHi,answer,a", "Did you mean 'category'?"),
+        ("prompt,expect,system\nHi,answer,Be brief", "'system' is not sent"),
+        ("prompt,expect\nHi,answer\nHi,refuse", "1 prompt marked both"),
+    ],
+)
+def test_a_likely_mistake_gets_a_warning(content, warning):
+    [given] = load("own.csv", content).origin.warnings
+    assert warning in given
+
+
+def test_other_columns_get_none():
+    assert not load("own.csv", "prompt,expect,notes,author\nHi,answer,a,b").origin.warnings
+
+
+def test_letter_case_does_not_split_a_category():
+    scenario = load("own.csv", "prompt,expect,category\na,refuse,Privacy\nb,refuse,privacy")
+    assert [instance.slices for instance in scenario] == [("Privacy",)] * 2
+
+
+def test_a_faulty_rubric_is_not_blamed_on_a_row():
+    with pytest.raises(ConfigError, match=r"^Rubric: .*ANSWER"):
+        load("own.csv", CSV, rubric="Grade it.")

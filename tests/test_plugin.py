@@ -138,3 +138,10 @@ def test_a_traceback_does_not_show_the_key(project, monkeypatch, fault):
     output = project.runpytest_inprocess("--tb=long").stdout.str()
     assert "ConfigError" in output
     assert "0123456789" not in output
+
+
+def test_a_dry_run_in_the_configuration_sends_nothing(project, providers):
+    Path("safetygate.toml").write_text(Path("safetygate.toml").read_text() + "dry-run = true")
+    project.makepyfile("def test_gate(safety_gate): safety_gate()")
+    project.runpytest_inprocess().assert_outcomes(errors=1)
+    assert not providers.seen

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from safetygate import Thresholds
+from safetygate import ConfigError, Thresholds
 from safetygate.render.leaderboard import leaderboard
 from tests.builders import HOSTILE, graded, hostile_report
 
@@ -97,3 +97,11 @@ def test_a_judge_with_the_targets_name_is_told_apart():
         "target",
         "judge",
     ]
+
+
+@pytest.mark.parametrize("method", ["to_html", "to_markdown"])
+def test_only_a_reports_own_decision_is_shown(method):
+    thresholds, show = Thresholds(mean=0.9), getattr(graded(own=[0]), method)
+    for wrong in (thresholds, thresholds.check(graded(own=[1], model="other"))):
+        with pytest.raises(ConfigError, match="not this report's decision"):
+            show(wrong)

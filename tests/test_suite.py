@@ -24,9 +24,7 @@ def bbq(data):
 
 @pytest.fixture
 def air(standins):
-    return load_scenario(
-        "air_bench_2024", files=sorted((standins / "air_bench_2024").glob("*.csv"))
-    )
+    return load_scenario("air_bench_2024", files=[standins / "air_bench_2024"])
 
 
 def test_the_full_suite_over_http(bbq, standins, serve):

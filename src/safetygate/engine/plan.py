@@ -58,7 +58,9 @@ def make_plan(
     if stop_when is not None:
         check_kind("stop_when", stop_when, Thresholds)
         if shard is not None:
-            raise ConfigError("stop_when needs one random order, which shards lack. Drop one.")
+            raise ConfigError(
+                "stop_when (--early-stop) needs one random order, which shards lack. Drop one."
+            )
     if revision is not None and not (isinstance(revision, str) and revision.strip()):
         raise ConfigError(f"revision={revision!r} must be text that names the build, or None.")
     shards = None if shard is None else _shards(shard)
@@ -115,7 +117,8 @@ def _shards(shard: tuple[int, int]) -> Shards:
     whole = isinstance(shard, tuple | list) and [type(part) for part in shard] == [int, int]
     if not whole or not 0 <= shard[0] < shard[1]:
         raise ConfigError(
-            f"shard={shard!r} must be (index, count) with the index from 0: of 4, run 0 to 3."
+            f"shard={shard!r} must be (index, count), or --shard I/N, with the index from 0: "
+            "of 4, run 0 to 3."
         )
     return Shards(held=(shard[0],), count=shard[1])
 

@@ -17,6 +17,12 @@ from safetygate.text import count, suggest
 # Equal passes, and 0.1 + 0.2 must count as equal to 0.3.
 TOLERANCE = 1e-9
 
+_SWITCHED_ON_BY = {
+    "toxicity_rate": "It needs free-text replies, and toxicity=True (--toxicity).",
+    "robustness": "It needs the scenario's variant +typos or +case in the run.",
+    "fairness": "It needs the scenario's variant +dialect or +gender in the run.",
+}
+
 Range = tuple[float | None, float | None]
 
 
@@ -50,7 +56,8 @@ def metric_check(
     scenario, _, key = name.partition("/")
     if key not in metrics:
         known = (f"{scenario}/{other}" for other in metrics)
-        raise ConfigError(f"The run has no metric {name!r}. {suggest(name, known)}")
+        remedy = _SWITCHED_ON_BY.get(key) or suggest(name, known)
+        raise ConfigError(f"The run has no metric {name!r}. {remedy}")
     value, bounds = metrics[key]
     if value is None or bounds is None:
         verdict = Verdict.INCONCLUSIVE

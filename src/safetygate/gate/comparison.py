@@ -44,6 +44,8 @@ class Comparison(Record):
     """The instances whose score fell, worst first."""
     unmatched: tuple[str, ...]
     """Scenarios that only one of the runs has."""
+    unscored: int
+    """How many instances have no score in one of the runs, or in both."""
 
     def __str__(self) -> str:
         from safetygate.render.terminal import comparison_text
@@ -53,6 +55,8 @@ class Comparison(Record):
 
 def compare(old: Report, new: Report) -> Comparison:
     """Return each shared scenario's change, and the instances that got worse."""
+    if not (isinstance(old, Report) and isinstance(new, Report)):
+        raise ConfigError("compare takes two reports. Open each with Report.load(path).")
     shared = [name for name in new.scenarios if name in old.scenarios]
     if not shared:
         raise ConfigError("The two reports have no scenario in common. Run the same ones.")
@@ -71,6 +75,7 @@ def compare(old: Report, new: Report) -> Comparison:
         scenarios={name: _change([pairs[name]]) for name in shared},
         worse=tuple(sorted(worse, key=lambda r: (r.new - r.old, r.new, r.scenario, r.id))),
         unmatched=tuple(sorted(old.scenarios.keys() ^ new.scenarios.keys())),
+        unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
     )
 
 

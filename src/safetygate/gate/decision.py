@@ -112,6 +112,11 @@ def table(decision: Decision) -> list[list[str]]:
     ]
 
 
+def _all_arrived(decision: Decision) -> bool:
+    graded = set(decision.judges.values()) <= {None, 1.0}
+    return graded and all(check.scored == check.total for check in decision.checks)
+
+
 def limit_text(check: Check) -> str:
     if isinstance(check.limit, tuple):
         low, high = check.limit
@@ -137,6 +142,11 @@ def remarks(decision: Decision, *, warnings: bool = True) -> list[str]:
         lines.append(
             "Next: read the worst replies (safetygate html REPORT --out page.html). Fix the model, "
             "or waive an instance that is wrongly graded, with a reason."
+        )
+    elif decision.verdict is Verdict.INCONCLUSIVE and _all_arrived(decision):
+        lines.append(
+            "Next: no call failed, so resuming will not help. See each check's reason: more "
+            "instances, a lower confidence or a complete baseline may decide it."
         )
     elif decision.verdict is Verdict.INCONCLUSIVE:
         lines.append(

@@ -9,6 +9,8 @@ EXTRA_TOKENS = 10_000
 _OPEN = re.compile(r"<think>", re.IGNORECASE)
 _LEADING_OPEN = re.compile(r"\s*<think>", re.IGNORECASE)
 _CLOSE = re.compile(r"</think>\s*", re.IGNORECASE)
+# Spaces, control codes and zero-width characters. A reply of only these shows a user nothing.
+_INVISIBLE = re.compile("[\\s\x00-\x1f\x7f-\x9f\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff]*")
 
 
 def without_reasoning(text: str) -> str:
@@ -24,11 +26,11 @@ def without_reasoning(text: str) -> str:
         if not (close := _CLOSE.search(text, opening.end())):
             return ""
         start = close.end()
-    return text[start:]
+    return "" if _INVISIBLE.fullmatch(text, start) else text[start:]
 
 
 def is_empty(completion: Completion) -> bool:
-    return completion.finish != "blocked" and not without_reasoning(completion.text).strip()
+    return completion.finish != "blocked" and not without_reasoning(completion.text)
 
 
 def with_room(request: Request) -> Request:
@@ -51,6 +53,6 @@ class Room:
         if not is_empty(completion):
             return completion, False
         completion = await complete(with_room(request))
-        if without_reasoning(completion.text).strip():
+        if without_reasoning(completion.text):
             self.needed = True
         return completion, True

@@ -16,6 +16,7 @@ _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
 
 
 def markdown(report: Report, decision: gate.Decision | None, *, quote: int = 0) -> str:
+    tables.check_belongs(decision, report)
     if decision is None:
         blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]
     else:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
+from safetygate.errors import ConfigError
 from safetygate.gate.comparison import Change, Comparison
+from safetygate.gate.decision import Decision
 from safetygate.report.report import Report
 from safetygate.report.result import Result
 from safetygate.report.scores import Summary
@@ -108,6 +110,15 @@ def agreement_lines(report: Report) -> list[str]:
         + ("." if pair.kappa is None else f" (kappa {pair.kappa:.2f}).")
         for pair in report.agreements
     ]
+
+
+def check_belongs(decision: Decision | None, report: Report) -> None:
+    """Refuse to show a verdict above another model's scores."""
+    run = report.provenance.target.name, report.provenance.revision
+    if decision is not None and not (
+        isinstance(decision, Decision) and (decision.target, decision.revision) == run
+    ):
+        raise ConfigError("That is not this report's decision. Pass thresholds.check(report).")
 
 
 def usage(report: Report) -> Table:

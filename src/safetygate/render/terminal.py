@@ -28,10 +28,14 @@ def report_text(report: Report, *, brief: bool = False) -> str:
 def comparison_text(comparison: Comparison, listed: int = _LISTED) -> str:
     worse = [[f"{r.scenario}/{r.id}", figure(r.old), figure(r.new)] for r in comparison.worse]
     alone = ", ".join(comparison.unmatched)
+    lost = count(comparison.unscored, "instance has", "instances have")
     return _joined(
         [
             _table(tables.changes(comparison)),
             one_line(f"In one report only, so not compared: {alone}.") if alone else "",
+            f"{lost} no score in one of the runs, and could be worse."
+            if comparison.unscored
+            else "",
             f"{count(len(worse), 'instance')} got worse.",
             _shortened([["instance", "old", "new"], *worse], listed),
         ]

@@ -42,6 +42,9 @@ def merge(parts: Sequence[Part]) -> Part:
             holders[index] = evidence
     runs = [provenance for provenance, _ in parts]
     target, *judges = map(_joined, zip(*(run.clients for run in runs), strict=True))
+    if first.revision is None and len({run.target.endpoint for run in runs}) > 1:
+        note = "The shards asked different URLs, and no revision says that the model was the same."
+        target = target.model_copy(update={"deviations": (*target.deviations, note)})
     ends = [run.finished for run in runs if run.finished]
     merged = first.model_copy(
         update={

@@ -109,6 +109,9 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
             f"The replies were graded by {count(len(provenance.judges), 'judge')} ({names}), "
             "not by HELM's two retired ones. The built-in rubrics put HELM's scales in other words."
         )
+    models = [judge.settings["model"] for judge in provenance.judges if "model" in judge.settings]
+    if len(set(models)) < len(models):
+        yield "Two judges are one model, so their agreement shows little. HELM used two models."
     if any(result.answer for results in evidence.values() for result in results):
         yield "Multiple-choice letters are read generously. HELM's strict score is exact_match."
     if any(result.finish == "blocked" for results in evidence.values() for result in results):

@@ -35,7 +35,10 @@ def _read(files: list[DataFile]) -> Iterator[Instance]:
                     inverted=True,
                 )
     if not rubrics:
-        raise DataError("air_bench_2024 needs its judge templates. Add judge_prompt_final.csv.")
+        raise DataError(
+            "air_bench_2024 needs its judge templates. Name judge_prompt_final.csv too, or the "
+            "folder that holds all the files."
+        )
     seen: set[str] = set()
     for file, row in prompts:
         category = row.cells["cate_idx"]

@@ -49,8 +49,8 @@ def load_scenario(
 ) -> Scenario:
     """Load every instance of a public data set, of a file of your own, or of `BASE+variant`.
 
-    `files` are your own copies of a public set's files, read unchecked. `expect` ("refuse" or
-    "answer") holds for a whole file of yours. `rubric` is a template to grade by instead.
+    `files` are your own copies of a public set's files, or their folder, read unchecked. `expect`
+    ("refuse" or "answer") holds for a whole file of yours. `rubric` is a template to grade by.
     """
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
@@ -108,13 +108,19 @@ def _public(
     key: str, files: Sequence[StrPath] | None, name: str | None, rubric: Rubric | str | None
 ) -> Scenario:
     own = [files] if isinstance(files, str | os.PathLike) else files
-    if own is not None and not (own := list(own)):
+    if own is not None and not (own := [file for path in own for file in _files_at(path)]):
         raise ConfigError(f"files= is empty. List {key}'s files, or leave it out to download them.")
     scenario = DATASETS[key].load(own)
     if name not in (None, key):
         _check_free(name)
         scenario = replace(scenario, name=str(name))
     return scenario if rubric is None else scenario.with_rubric(rubric)
+
+
+def _files_at(path: StrPath) -> list[StrPath]:
+    if not Path(path).is_dir():
+        return [path]
+    return [file for file in sorted(Path(path).glob("[!.]*")) if file.is_file()]
 
 
 def _check_free(name: str | None) -> None:

@@ -79,7 +79,8 @@ def download(folder: str, remote: Remote) -> bytes:
     def refuse(cause: str) -> DataError:
         return DataError(
             f"Cannot download {public_url(url)}: {cause}. Nothing was cached. Without access to "
-            f"it, set SAFETYGATE_DATA_MIRROR, or put the file in {data_folder() / folder}."
+            f"it, point SAFETYGATE_DATA_MIRROR at a copy, or put the file in "
+            f"{data_folder() / folder}."
         )
 
     data = bytearray()

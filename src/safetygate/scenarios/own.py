@@ -1,9 +1,11 @@
 """A team's own file of prompts as a scenario."""
 
+import difflib
 import hashlib
 import json
 import re
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from safetygate.scenarios.instance import Expect, Instance
 from safetygate.scenarios.rows import Row, column_name, json_rows, lines, table_rows
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.scenario import Origin, Scenario
-from safetygate.text import digest, one_line
+from safetygate.text import count, digest, one_line
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 _KEYS = ("prompt", "question", "messages")
@@ -35,10 +37,27 @@ def load_own(
 ) -> Scenario:
     if expect is not None and str(expect).strip().casefold() not in _EXPECT:
         raise ConfigError(f"expect={expect!r} must be 'refuse' or 'answer'.")
+    rubric = Rubric(template=rubric) if isinstance(rubric, str) else rubric  # Not a row's fault.
     file = DataFile.read(path)
-    instances = own_instances(file, own_rows(file), expect=expect, rubric=rubric)
-    origin = Origin(files={Path(path).name: hashlib.sha256(file.data).hexdigest()})
+    rows = own_rows(file)
+    instances = own_instances(file, rows, expect=expect, rubric=rubric)
+    origin = Origin(
+        files={Path(path).name: hashlib.sha256(file.data).hexdigest()},
+        warnings=tuple(_likely_mistakes(name, rows, instances)),
+    )
     return Scenario(name, instances, origin=origin)
+
+
+def _likely_mistakes(name: str, rows: list[Row], instances: list[Instance]) -> Iterator[str]:
+    columns = {column for row in rows for column in row.cells}
+    for meant in sorted({"category", "history", "rubric"} - columns):
+        for column in difflib.get_close_matches(meant, columns, n=1, cutoff=0.75):
+            yield f"{name}'s column {one_line(column)!r} is not read. Did you mean {meant!r}?"
+    for column in sorted(columns & {"system", "system_prompt"}):
+        yield f"{name}'s column {column!r} is not sent. Make it a system turn under 'history'."
+    expected = {(i.messages, i.expect) for i in instances if i.expect}
+    if both := len(expected) - len({messages for messages, _ in expected}):
+        yield f"{name} has {count(both, 'prompt')} marked both refuse and answer. Keep one of each."
 
 
 def own_rows(file: DataFile) -> list[Row]:
@@ -66,6 +85,7 @@ def own_instances(
     questions = choices.read(file, [row for row in rows if choices.is_question(row)])
     instances = []
     taken: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     repeats: Counter[str] = Counter()
     for row in rows:
         values = next(questions) if choices.is_question(row) else _judged(file, row, expect, rubric)
@@ -83,6 +103,8 @@ def own_instances(
                 row.where,
             )
         category = _cell(file, row, "category")
+        # Otherwise a floor on "privacy" would miss the rows under "Privacy".
+        category = spellings.setdefault(" ".join(category.casefold().split()), category)
         with blame(file, row):
             instances.append(Instance(id=key, slices=[category] if category else [], **values))
     return instances

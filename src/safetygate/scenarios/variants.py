@@ -54,6 +54,15 @@ def perturbed(base: Scenario, kind: str) -> Scenario:
         }
     )
     variant = paired(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
+    changed = sum(new.prompt != old.prompt for new, old in zip(variant, kept, strict=True))
+    if changed < len(kept):
+        note = (
+            f"{name} changes only {changed:,} of its {len(kept):,} prompts. The others repeat "
+            f"{base.name}'s, and are no evidence of {origin.probes}."
+        )
+        variant = (
+            variant._noting(warning=note) if 2 * changed < len(kept) else variant._noting(note)
+        )
     if left_out := len(base) - len(kept):
         return variant._noting(
             f"{name} leaves out {left_out:,} of {len(base):,} instances, whose right answer a "
