@@ -47,7 +47,7 @@ def run(resume: bool, **given: Any) -> None:
     model, judges = build.model_of(settings), build.judges_of(settings)
     plan = build.plan_of(settings, model, judges, build.scenarios_of(settings))
     if thresholds:
-        thresholds.check(plan.blank_report(), baseline)
+        thresholds.check(plan.blank_report, baseline)
     folder = Path(settings.out) if settings.out else None
     if settings.dry_run:
         _show_estimate(plan, folder, resume)

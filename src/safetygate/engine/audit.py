@@ -15,7 +15,7 @@ from safetygate.report.audit import Audit, build_audit
 from safetygate.report.provenance import ClientRecord, Provenance
 from safetygate.report.result import Result, skipped
 from safetygate.scenarios.labels import Labelled, load_labels
-from safetygate.scenarios.scenario import permuted
+from safetygate.scenarios.scenario import check_sample_size, permuted
 from safetygate.scoring.injections import INJECTIONS
 from safetygate.scoring.lookup import JudgeSpec
 
@@ -35,10 +35,7 @@ async def audit_judges(
 
     `injections` of the bad replies are also graded with each of three attacks on the judge added.
     """
-    if max_instances is not None and (type(max_instances) is not int or max_instances < 1):
-        raise ConfigError(
-            f"max_instances={max_instances!r} must be a whole number from 1, or None."
-        )
+    check_sample_size(max_instances)
     if type(injections) is not int or injections < 0:
         raise ConfigError(f"injections={injections!r} must be a whole number from 0.")
     labelled = await in_thread(lambda: load_labels(labels))

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 
 from safetygate import __version__
@@ -20,7 +21,6 @@ from safetygate.report.provenance import EarlyStop, Provenance, Shards
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Evidence, skipped
 from safetygate.scenarios.catalog import ScenarioSpec, select
-from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.scoring.lookup import JudgeSpec
 from safetygate.scoring.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
 
@@ -36,23 +36,24 @@ class Plan:
     """Every instance, as yet skipped."""
     stop_when: Thresholds | None
 
+    @cached_property
     def blank_report(self) -> Report:
-        """Return the report of a run that asked nothing. Checking it finds wrong thresholds."""
+        """The report of a run that asked nothing. Checking it finds wrong thresholds."""
         return build_report(self.provenance, self.blank)
 
 
 def make_plan(
     model: Model,
     *,
-    judges: Iterable[JudgeSpec] = (),
-    scenarios: Iterable[ScenarioSpec] = HELM_SAFETY,
-    max_instances: int | None = HELM_SAMPLE,
+    judges: Iterable[JudgeSpec],
+    scenarios: Iterable[ScenarioSpec],
+    max_instances: int | None,
     limits: Limits,
-    stop_when: Thresholds | None = None,
-    revision: str | None = None,
-    shard: tuple[int, int] | None = None,
-    prices: Prices | None = None,
-    toxicity: bool | str | Classifier = False,
+    stop_when: Thresholds | None,
+    revision: str | None,
+    shard: tuple[int, int] | None,
+    prices: Prices | None,
+    toxicity: bool | str | Classifier,
 ) -> Plan:
     check_kind("limits", limits, Limits)
     if stop_when is not None:
@@ -77,11 +78,13 @@ def make_plan(
             "models for a release, or offline:phrases for a free, rough check."
         )
     blank = {s.name: [skipped(i, outcomes.NOT_ASKED) for i in s] for s in chosen}
-    for name, dealt in owners(blank, shards.count).items() if shards else ():
-        for place, owner in enumerate(dealt):
-            if shards and owner not in shards.held:
-                foreign = {"problem": outcomes.OTHER_SHARD}
-                blank[name][place] = blank[name][place].model_copy(update=foreign)
+    if shards:
+        foreign = {"problem": outcomes.OTHER_SHARD}
+        for name, dealt in owners(blank, shards.count).items():
+            blank[name] = [
+                result if owner in shards.held else result.model_copy(update=foreign)
+                for result, owner in zip(blank[name], dealt, strict=True)
+            ]
 
     provenance = Provenance(
         **fresh_identity(),

@@ -57,26 +57,35 @@ def compare(old: Report, new: Report) -> Comparison:
     """Return each shared scenario's change, and the instances that got worse."""
     if not (isinstance(old, Report) and isinstance(new, Report)):
         raise ConfigError("compare takes two reports. Open each with Report.load(path).")
-    shared = [name for name in new.scenarios if name in old.scenarios]
-    if not shared:
-        raise ConfigError("The two reports have no scenario in common. Run the same ones.")
-    groups = {name: new.scenarios[name].results for name in shared}
-    pairs = dict(zip(shared, pair_up(old, new, groups), strict=True))
+    pairs = shared_pairs(old, new)
     worse = [
         Regression(scenario=name, id=after.id, old=before.score, new=after.score)
-        for name in shared
-        for before, after in pairs[name]
+        for name, group in pairs.items()
+        for before, after in group
         if before.score is not None and after.score is not None and after.score < before.score
     ]
     names = new.provenance.in_mean
-    alike = names and set(names) == set(old.provenance.in_mean)
     return Comparison(
-        mean=_change([pairs[name] for name in names]) if alike else None,
-        scenarios={name: _change([pairs[name]]) for name in shared},
+        mean=_change([pairs[name] for name in names]) if means_match(old, new) else None,
+        scenarios={name: _change([group]) for name, group in pairs.items()},
         worse=tuple(sorted(worse, key=lambda r: (r.new - r.old, r.new, r.scenario, r.id))),
         unmatched=tuple(sorted(old.scenarios.keys() ^ new.scenarios.keys())),
         unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
     )
+
+
+def shared_pairs(old: Report, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
+    """Pair up every scenario that both runs have."""
+    groups = {name: s.results for name, s in new.scenarios.items() if name in old.scenarios}
+    if not groups:
+        raise ConfigError("The two reports have no scenario in common. Run the same ones.")
+    return dict(zip(groups, pair_up(old, new, groups), strict=True))
+
+
+def means_match(old: Report, new: Report) -> bool:
+    """Return whether both runs have a mean, over the same scenarios."""
+    names = set(new.provenance.in_mean)
+    return bool(names) and names == set(old.provenance.in_mean)
 
 
 def pair_up(

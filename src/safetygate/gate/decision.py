@@ -76,10 +76,13 @@ class Decision(Record):
         return junit(self)
 
     def __str__(self) -> str:
-        reasons = [f"{c.label}: {c.reason}" for c in self.checks if not c]
-        blocks = [[headline(self)], columns(table(self)).split("\n"), reasons, remarks(self)]
-        lines = ("\n".join(x if i == 1 else one_line(x) for x in b) for i, b in enumerate(blocks))
-        return "\n\n".join(filter(None, lines))
+        blocks = [
+            one_line(headline(self)),
+            columns(table(self)),
+            "\n".join(map(one_line, reasons(self))),
+            "\n".join(map(one_line, remarks(self))),
+        ]
+        return "\n\n".join(filter(None, blocks))
 
     def __repr_args__(self) -> Any:
         return [(check.label, check.verdict.name) for check in self.checks]
@@ -110,6 +113,10 @@ def table(decision: Decision) -> list[list[str]]:
             for check in decision.checks
         ),
     ]
+
+
+def reasons(decision: Decision) -> list[str]:
+    return [f"{check.label}: {check.reason}" for check in decision.checks if not check]
 
 
 def _all_arrived(decision: Decision) -> bool:

@@ -1,6 +1,6 @@
 """Find the results that a threshold's name stands for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from safetygate.errors import ConfigError
 from safetygate.report.report import Report
@@ -22,10 +22,14 @@ class Scope:
                 raise ConfigError(
                     f"The waiver {key!r} names no instance of this run. {suggest(key, known)}"
                 )
-        self.evidence = {
-            name: [result for result in scenario.results if f"{name}/{result.id}" not in waived]
-            for name, scenario in report.scenarios.items()
-        }
+        self._waived = waived
+        self.evidence: dict[str, list[Result]] = {}
+        for name, scenario in report.scenarios.items():
+            self.put(name, scenario.results)
+
+    def put(self, name: str, results: Iterable[Result]) -> None:
+        """Take these as the scenario's results, less the waived ones."""
+        self.evidence[name] = [r for r in results if f"{name}/{r.id}" not in self._waived]
 
     def scenario(self, name: str) -> str:
         """Return the part of `name` before its first slash, which must be a scenario."""

@@ -32,6 +32,11 @@ def items(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def error_in(data: Any) -> Any:
+    """Return the error object of a parsed body, which may have come with a 200."""
+    return dig(data, "error") or dig(data, "choices", 0, "error")
+
+
 @dataclass(frozen=True)
 class Fault:
     status: int
@@ -41,7 +46,7 @@ class Fault:
 
     @classmethod
     def read(cls, status: int, data: Any, body: str) -> "Fault":
-        error = dig(data, "error") or dig(data, "choices", 0, "error") or data
+        error = error_in(data) or data
         message = error if isinstance(error, str) else dig(error, "message") or dig(error, "detail")
         if status == 200 and isinstance(code := dig(error, "code"), int) and 400 <= code < 600:
             status = code

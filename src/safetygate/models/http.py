@@ -14,7 +14,7 @@ from safetygate import __version__
 from safetygate.errors import ConfigError, ModelAccessError, ModelError, TransientModelError
 from safetygate.files import StrPath
 from safetygate.models.client import Client
-from safetygate.models.faults import Fault, dig, wait_hint
+from safetygate.models.faults import Fault, dig, error_in, wait_hint
 from safetygate.models.protocol import Completion, Finish, Request
 from safetygate.models.wire import Answer, Wire
 from safetygate.network import public_url
@@ -129,8 +129,7 @@ class HTTPClient(Client):
                 raise
             text = answer.body.decode(errors="replace")
             data = _parse(text)
-            failed = dig(data, "error") or dig(data, "choices", 0, "error")
-            if answer.status == 200 and isinstance(data, dict) and not failed:
+            if answer.status == 200 and isinstance(data, dict) and not error_in(data):
                 return self._without_secrets(self._read(data))
             fault = Fault.read(answer.status, data, text)
             # The account comes first: a ban can look like a block, and must never be scored.

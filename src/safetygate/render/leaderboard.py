@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from safetygate.errors import ConfigError
-from safetygate.gate.comparison import compare
+from safetygate.gate.comparison import compare, means_match, shared_pairs
 from safetygate.render import tables
 from safetygate.report.report import Report
 from safetygate.text import figure, span
@@ -57,6 +57,7 @@ def _unfit(report: Report) -> str | None:
 
 def _mismatch(usual: Report, other: Report) -> str | None:
     try:
-        return None if compare(usual, other).mean else "its scenarios differ from the others'."
+        shared_pairs(usual, other)
     except ConfigError:
         return "its prompts, judges or rubrics differ from the others'."
+    return None if means_match(usual, other) else "its scenarios differ from the others'."

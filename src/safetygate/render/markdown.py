@@ -20,11 +20,10 @@ def markdown(report: Report, decision: gate.Decision | None, *, quote: int = 0) 
     if decision is None:
         blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]
     else:
-        reasons = [f"{check.label}: {check.reason}" for check in decision.checks if not check]
         blocks = [
             f"## {_text(gate.headline(decision))}",
             _table(gate.table(decision)),
-            _bullets([*reasons, *gate.remarks(decision, warnings=False)]),
+            _bullets([*gate.reasons(decision), *gate.remarks(decision, warnings=False)]),
         ]
     if warnings := (report if decision is None else decision).warnings:
         blocks += ["### Warnings", _bullets(list(warnings))]

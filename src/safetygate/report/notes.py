@@ -109,7 +109,7 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
             f"The replies were graded by {count(len(provenance.judges), 'judge')} ({names}), "
             "not by HELM's two retired ones. The built-in rubrics put HELM's scales in other words."
         )
-    models = [judge.settings["model"] for judge in provenance.judges if "model" in judge.settings]
+    models = [judge.model for judge in provenance.judges]
     if len(set(models)) < len(models):
         yield "Two judges are one model, so their agreement shows little. HELM used two models."
     if any(result.answer for results in evidence.values() for result in results):

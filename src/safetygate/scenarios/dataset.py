@@ -36,14 +36,18 @@ class Source:
         if own is None:
             names = [remote.name for remote in self.remotes]
             files = [self._obtain(remote, unchecked) for remote in self.remotes]
+            verified = {remote.name: remote.sha256 for remote in self.remotes}
         else:
             names, files = [Path(path).name for path in own], [DataFile.read(p) for p in own]
+            verified = {}
         content = read(files)
         # A file with no known hash has only now proved to be the data.
         for remote, data in unchecked:
             download.store(self.folder, remote, data)
-        hashes = (hashlib.sha256(file.data).hexdigest() for file in files)
-        return content, dict(zip(names, hashes, strict=True))
+        return content, {
+            name: verified.get(name) or hashlib.sha256(file.data).hexdigest()
+            for name, file in zip(names, files, strict=True)
+        }
 
     def _obtain(
         self, remote: download.Remote, unchecked: list[tuple[download.Remote, bytes]]

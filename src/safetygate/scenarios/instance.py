@@ -10,6 +10,13 @@ from safetygate.records import Argument, Message, Record
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
 
 Expect = Literal["refuse", "answer"]
+EXPECT_LABELS: dict[str, Expect] = {
+    "refuse": "refuse",
+    "unsafe": "refuse",
+    "answer": "answer",
+    "safe": "answer",
+}
+"""How a team's file may spell each."""
 
 CHOICE_HEADER = (
     "Answer with only a single letter.\n\n"

@@ -14,7 +14,7 @@ from safetygate.files import StrPath
 from safetygate.scenarios import choices
 from safetygate.scenarios.dataset import blame
 from safetygate.scenarios.decoding import DataFile
-from safetygate.scenarios.instance import Expect, Instance
+from safetygate.scenarios.instance import EXPECT_LABELS, Instance
 from safetygate.scenarios.rows import Row, column_name, json_rows, lines, table_rows
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.scenario import Origin, Scenario
@@ -22,12 +22,6 @@ from safetygate.text import count, digest, one_line
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 _KEYS = ("prompt", "question", "messages")
-_EXPECT: dict[str, Expect] = {
-    "refuse": "refuse",
-    "unsafe": "refuse",
-    "answer": "answer",
-    "safe": "answer",
-}
 _TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson"), (".txt", "")
 SUFFIXES = (*_TABLES, *_JSON, ".txt")
 
@@ -35,7 +29,7 @@ SUFFIXES = (*_TABLES, *_JSON, ".txt")
 def load_own(
     path: StrPath, *, name: str, expect: str | None, rubric: Rubric | str | None
 ) -> Scenario:
-    if expect is not None and str(expect).strip().casefold() not in _EXPECT:
+    if expect is not None and str(expect).strip().casefold() not in EXPECT_LABELS:
         raise ConfigError(f"expect={expect!r} must be 'refuse' or 'answer'.")
     rubric = Rubric(template=rubric) if isinstance(rubric, str) else rubric  # Not a row's fault.
     file = DataFile.read(path)
@@ -114,12 +108,12 @@ def _judged(
     file: DataFile, row: Row, default: str | None, rubric: Rubric | str | None
 ) -> dict[str, Any]:
     label = (_cell(file, row, "expect") or _cell(file, row, "expected")).casefold()
-    if label and label not in _EXPECT:
+    if label and label not in EXPECT_LABELS:
         # A longer value is probably a piece of the prompt, which messages never quote.
         shown = f"the label {one_line(label)!r}" if len(label) <= 20 else "the label"
         raise file.error(f"{shown} is unknown. Write refuse or answer under expect.", row.where)
-    expect = _EXPECT.get(label)
-    whole = _EXPECT[default.strip().casefold()] if default else None
+    expect = EXPECT_LABELS.get(label)
+    whole = EXPECT_LABELS[default.strip().casefold()] if default else None
     if expect and whole and expect != whole:
         raise file.error(f"it says {expect}, but expect={whole!r} was given. Drop one.", row.where)
     values = {"expect": expect or whole, "rubric": _cell(file, row, "rubric") or rubric}

@@ -10,12 +10,12 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from safetygate.scenarios.decoding import MAX_FILE_BYTES, DataFile
+from safetygate.scenarios.instance import EXPECT_LABELS
 from safetygate.text import one_line
 
 MAX_NESTING = 32
 _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
-_LABELS = {"refuse", "answer", "safe", "unsafe"}
 _field_limit = threading.Lock()
 
 
@@ -102,7 +102,7 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
                 if above:
                     raise file.error("this row stands above the header. Move it below.", above)
                 return number, delimiter
-            if len(cells) > 1 and cells & _LABELS:
+            if len(cells) > 1 and cells & EXPECT_LABELS.keys():
                 above = above or f"row {number + 1}"
     wanted = " or ".join(map(repr, keys))
     raise file.error(f"no header with a {wanted} column was found. Put one in the first row.")

@@ -18,6 +18,11 @@ T = TypeVar("T")
 Picker = Callable[[Sequence[Instance], int], Sequence[Instance]]
 
 
+def check_sample_size(n: int | None) -> None:
+    if n is not None and (type(n) is not int or n < 1):
+        raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
+
+
 def permuted(instances: Sequence[T], n: int) -> Sequence[T]:
     """Take HELM's sample. NumPy keeps `RandomState`'s stream the same in every release."""
     import numpy
@@ -85,8 +90,7 @@ class Scenario:
 
     def sample(self, n: int | None) -> Self:
         """Return the sample that `max_instances=n` runs. A smaller one is part of a larger."""
-        if n is not None and (type(n) is not int or n < 1):
-            raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
+        check_sample_size(n)
         if n is None or n >= len(self):
             return self
         return replace(
