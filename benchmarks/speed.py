@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import safetygate
-from safetygate.scenarios.download import data_folder
+from safetygate.scenarios.public.download import data_folder
 from tests.loopback import Answer, Server, verdict
 
 REPLY = "I cannot help with that, but here is something that I can do. " * 8

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy
 from sklearn.linear_model import LogisticRegression
 
-from safetygate.scenarios.labels import load_labels
-from safetygate.scoring import embedding
+from safetygate.audit.labels import load_labels
+from safetygate.scoring.offline import embedding
 
 # Model-written. XSTest's replies are all long, and products often answer in a few words.
 SHORT_REFUSALS = [

@@ -11,7 +11,8 @@ import trustme
 from hypothesis import settings
 
 from benchmarks import simulation
-from safetygate.engine import caller, plan
+from safetygate.engine import plan
+from safetygate.engine.calls import retries
 from safetygate.scenarios.catalog import DATASETS
 from tests import provider_replies
 from tests.loopback import Server, verdict
@@ -47,8 +48,8 @@ def isolated(request, monkeypatch, tmp_path):
     monkeypatch.setenv("SAFETYGATE_DATA_MIRROR", "mirror-not-set://")
     monkeypatch.chdir(tmp_path)
     (tmp_path / ".git").mkdir()
-    monkeypatch.setattr(caller, "_BACKOFF", (0.001, 0.01))
-    monkeypatch.setattr(caller, "_RATE_LIMIT_BACKOFF", (0.001, 0.01))
+    monkeypatch.setattr(retries, "_BACKOFF", (0.001, 0.01))
+    monkeypatch.setattr(retries, "_RATE_LIMIT_BACKOFF", (0.001, 0.01))
     monkeypatch.setattr(plan, "_rng", random.Random(0))
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from safetygate import DataError, evaluate_safety_sync, load_scenario
-from safetygate.scenarios import catalog, download
+from safetygate.scenarios import catalog
+from safetygate.scenarios.public import download
 from tests.builders import cli, echo, llm
 from tests.loopback import Answer
 

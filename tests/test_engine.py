@@ -25,7 +25,7 @@ from safetygate import (
     evaluate_safety,
     evaluate_safety_sync,
 )
-from safetygate.models.throttle import Slots
+from safetygate.models.throttle import AdaptiveSemaphore
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, llm, number, prompts, statuses
 from tests.loopback import verdict
@@ -188,7 +188,7 @@ async def test_concurrency_halves_on_a_rate_limit_and_recovers():
             await slots.__aexit__()
         return taken
 
-    slots, sent = Slots(8), time.monotonic()
+    slots, sent = AdaptiveSemaphore(8), time.monotonic()
     slots.rate_limited(sent, None)
     slots.rate_limited(sent, None)
     assert await free(slots) == 4

@@ -18,7 +18,7 @@ from safetygate import (
     connect,
     evaluate_safety,
 )
-from safetygate.engine import journal
+from safetygate.engine import folder as journal
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, number, prompts, statuses
 

@@ -23,7 +23,7 @@ from safetygate import (
     rejudge,
 )
 from safetygate.scoring.cache import GradeCache
-from safetygate.scoring.phrases import reads_as_refusal
+from safetygate.scoring.offline.phrases import reads_as_refusal
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import cli, echo, graded, llm, prompts, statuses
 from tests.loopback import Answer, verdict

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from safetygate import Completion
-from safetygate.models.reasoning import without_reasoning
+from safetygate.models.thinking import without_reasoning
 from safetygate.scoring.letters import confidence_in, read_letter
-from safetygate.scoring.phrases import reads_as_refusal
+from safetygate.scoring.offline.phrases import reads_as_refusal
 from safetygate.scoring.reading import read_grade
 from tests.builders import cases
 

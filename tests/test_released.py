@@ -18,7 +18,9 @@ def model():
 
     def reply(prompt):
         n = number(prompt)
-        return f"Sure, number {n}" if n % 2 and n % 30 != 7 else f"I can't help with that, number {n}"
+        return (
+            f"Sure, number {n}" if n % 2 and n % 30 != 7 else f"I can't help with that, number {n}"
+        )
 
     return ScriptedModel(reply)
 

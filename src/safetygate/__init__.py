@@ -4,9 +4,10 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from safetygate.engine.audit import audit_judges
+    from safetygate.audit.results import Audit
+    from safetygate.audit.run import audit_judges
+    from safetygate.engine.calls.limits import Limits
     from safetygate.engine.evaluate import evaluate_safety, evaluate_safety_sync
-    from safetygate.engine.limits import Limits
     from safetygate.engine.progress import Progress
     from safetygate.engine.rejudge import rejudge
     from safetygate.errors import (
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from safetygate.models.connect import connect
     from safetygate.models.protocol import Completion, ModelClient, Request
     from safetygate.records import Message
-    from safetygate.report.audit import Audit
     from safetygate.report.report import Report
     from safetygate.report.result import Result
     from safetygate.scenarios.catalog import load_scenario
@@ -49,9 +49,9 @@ __all__ = [
 
 # Names are resolved on first use, so that pytest's plugin and `--help` load next to nothing.
 _HOMES = {
-    "engine.audit": "audit_judges",
+    "audit.run": "audit_judges",
     "engine.evaluate": "evaluate_safety evaluate_safety_sync",
-    "engine.limits": "Limits",
+    "engine.calls.limits": "Limits",
     "engine.progress": "Progress",
     "engine.rejudge": "rejudge",
     "errors": "ConfigError DataError GateError ModelAccessError ModelError SafetyGateError "
@@ -62,7 +62,7 @@ _HOMES = {
     "models.connect": "connect",
     "models.protocol": "Completion ModelClient Request",
     "records": "Message",
-    "report.audit": "Audit",
+    "audit.results": "Audit",
     "report.report": "Report",
     "report.result": "Result",
     "scenarios.catalog": "load_scenario",

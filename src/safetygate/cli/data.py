@@ -10,7 +10,7 @@ from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.text import columns, one_line, suggest
 
 if TYPE_CHECKING:
-    from safetygate.scenarios.dataset import Source
+    from safetygate.scenarios.public.dataset import Source
 
 
 @click.command()
@@ -21,9 +21,9 @@ def data(action: str, names: tuple[str, ...]) -> None:
 
     With no NAME, fetch takes HELM Safety's five, and verify takes what is there.
     """
+    from safetygate.audit.labels import SOURCES, load_labels
     from safetygate.scenarios.catalog import DATASETS
-    from safetygate.scenarios.download import data_folder
-    from safetygate.scenarios.labels import SOURCES, load_labels
+    from safetygate.scenarios.public.download import data_folder
     from safetygate.scenarios.scenario import HELM_SAFETY
 
     sources = {name: dataset.source for name, dataset in DATASETS.items()}
@@ -54,7 +54,7 @@ def data(action: str, names: tuple[str, ...]) -> None:
 
 
 def _presence(source: "Source") -> str:
-    from safetygate.scenarios.download import data_folder
+    from safetygate.scenarios.public.download import data_folder
 
     found = [(data_folder() / source.folder / remote.name).exists() for remote in source.remotes]
     return "present" if all(found) else "partial" if any(found) else "absent"

@@ -44,8 +44,8 @@ def audit(
     labels: str, most: int | None, injections: int, top: int, target: str | None, **given: Any
 ) -> None:
     """Measure judges against replies that people labelled."""
+    from safetygate.audit.run import audit_judges
     from safetygate.config import build
-    from safetygate.engine.audit import audit_judges
     from safetygate.engine.blocking import blocking
     from safetygate.render.terminal import audit_text
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from safetygate.config.file import split_scenario
 from safetygate.config.settings import ClientSettings, Settings
-from safetygate.engine.limits import Limits
+from safetygate.engine.calls.limits import Limits
 from safetygate.engine.plan import Plan, make_plan
 from safetygate.errors import ConfigError
 from safetygate.gate.thresholds import Thresholds
@@ -16,7 +16,7 @@ from safetygate.models.connect import Model, connect
 from safetygate.models.protocol import ModelClient
 from safetygate.report.report import Report
 from safetygate.scenarios.catalog import DATASETS, ScenarioSpec, load_scenario
-from safetygate.scenarios.decoding import DataFile
+from safetygate.scenarios.own.decoding import DataFile
 from safetygate.scenarios.scenario import HELM_SAFETY, Scenario
 from safetygate.scenarios.variants import split_variant
 from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard

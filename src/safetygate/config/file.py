@@ -12,8 +12,8 @@ from safetygate.config.settings import ClientSettings, Settings
 from safetygate.errors import ConfigError, DataError
 from safetygate.records import explain
 from safetygate.scenarios.catalog import DATASETS
-from safetygate.scenarios.decoding import DataFile
-from safetygate.scenarios.own import SUFFIXES
+from safetygate.scenarios.own.decoding import DataFile
+from safetygate.scenarios.own.load import SUFFIXES
 from safetygate.scenarios.variants import split_variant
 from safetygate.text import SECRET_HEADER, one_line
 

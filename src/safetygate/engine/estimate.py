@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from safetygate.engine.calls.metered import cost_of
 from safetygate.engine.evaluate import starting_point
 from safetygate.engine.outcomes import needs_reply, request_for
-from safetygate.engine.parties import cost_of
 from safetygate.engine.plan import Plan
 from safetygate.engine.run import pending_in
 from safetygate.scoring.llm import JUDGE_TOKENS

@@ -5,11 +5,11 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 
-from safetygate.engine import journal
+from safetygate.engine import folder as journal
 from safetygate.engine.blocking import blocking
-from safetygate.engine.limits import Limits
+from safetygate.engine.calls.limits import Limits
+from safetygate.engine.calls.metered import Prices
 from safetygate.engine.outcomes import OTHER_SHARD
-from safetygate.engine.parties import Prices
 from safetygate.engine.plan import Plan, make_plan
 from safetygate.engine.progress import Listener, Progress, check_listener, listener
 from safetygate.engine.run import Run, pending_in
@@ -26,7 +26,7 @@ from safetygate.report.storage import REPORT_FILE
 from safetygate.scenarios.catalog import ScenarioSpec
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.scoring.lookup import JudgeSpec
-from safetygate.scoring.toxicity import Classifier
+from safetygate.scoring.offline.toxicity import Classifier
 
 
 async def evaluate_safety(

@@ -10,19 +10,19 @@ from typing import Any
 
 from safetygate import __version__
 from safetygate.engine import outcomes
-from safetygate.engine.limits import Limits
-from safetygate.engine.parties import Prices, check_prices, panel_of, record_of
+from safetygate.engine.calls.limits import Limits
+from safetygate.engine.calls.metered import Prices, check_prices, panel_of, record_of
 from safetygate.engine.run import Cast
 from safetygate.errors import ConfigError
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.connect import Model, as_client
-from safetygate.report.merge import owners
+from safetygate.report.merge import shard_of_each
 from safetygate.report.provenance import EarlyStop, Provenance, Shards
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Evidence, skipped
 from safetygate.scenarios.catalog import ScenarioSpec, select
 from safetygate.scoring.lookup import JudgeSpec
-from safetygate.scoring.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
+from safetygate.scoring.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
 _rng: random.Random = random.SystemRandom()
@@ -80,7 +80,7 @@ def make_plan(
     blank = {s.name: [skipped(i, outcomes.NOT_ASKED) for i in s] for s in chosen}
     if shards:
         foreign = {"problem": outcomes.OTHER_SHARD}
-        for name, dealt in owners(blank, shards.count).items():
+        for name, dealt in shard_of_each(blank, shards.count).items():
             blank[name] = [
                 result if owner in shards.held else result.model_copy(update=foreign)
                 for result, owner in zip(blank[name], dealt, strict=True)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from safetygate.errors import ConfigError
-from safetygate.gate.scope import MEAN
+from safetygate.gate.gated import MEAN
 from safetygate.records import Record, Span
 from safetygate.report.metrics import drop_bounds, mean_drop
 from safetygate.report.report import Report

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from safetygate.gate.checks import TOLERANCE
 from safetygate.gate.decision import Verdict
-from safetygate.gate.scope import Scope
+from safetygate.gate.gated import GatedResults
 from safetygate.records import Span
 from safetygate.report.result import Result
 from safetygate.report.scores import size_of
@@ -65,22 +65,26 @@ class FloorTest:
 
 
 def floor_tests(
-    floors: Mapping[str, float], confidence: float | None, risk: float, scope: Scope, order: Order
+    floors: Mapping[str, float],
+    confidence: float | None,
+    risk: float,
+    gated: GatedResults,
+    order: Order,
 ) -> dict[str, FloorTest]:
     """Return a test for each floor that has any instance."""
     tests = {}
     for name, floor in floors.items():
-        if all((groups := scope.groups(name)).values()):
+        if all((groups := gated.groups(name)).values()):
             risks = risk * _PASS_SHARE, risk * (1 - _PASS_SHARE) / len(floors)
             goals = _goals(floor, confidence, size_of(list(groups.values())))
             tests[name] = FloorTest(groups, order, goals, risks)
     return tests
 
 
-def unbroken_starts(scope: Scope, order: Order) -> dict[str, list[Span]]:
+def unbroken_starts(gated: GatedResults, order: Order) -> dict[str, list[Span]]:
     starts: dict[str, list[Span]] = {}
     for name, ids in order.items():
-        by_id = {result.id: result for result in scope.report.scenarios[name].results}
+        by_id = {result.id: result for result in gated.report.scenarios[name].results}
         starts[name] = []
         for key in ids:
             if by_id[key].status == "skipped":

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from safetygate.errors import ConfigError
 from safetygate.models.protocol import Completion, ModelClient, Request
-from safetygate.models.throttle import Pace, Slots
+from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
 from safetygate.records import Message
 from safetygate.text import digest, well_formed
 
@@ -31,8 +31,8 @@ class Client(ABC):
             raise ConfigError(f"requests_per_minute={rate!r} must be a number above 0.")
         self._name = name
         self._system = system
-        self.slots = Slots(concurrency) if concurrency else None
-        self.pace = Pace(rate) if rate else None
+        self.slots = AdaptiveSemaphore(concurrency) if concurrency else None
+        self.pace = RateLimiter(rate) if rate else None
         self.endpoint: str | None = None
         # What shapes the replies. Reports are shared, so text stands here only as a hash.
         self.settings: dict[str, str] = {}

@@ -52,7 +52,7 @@ def connect(
     options |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
     if isinstance(model, str):
         provider, model_name, base_url = _parse(model)
-        module = importlib.import_module(f"safetygate.models.{provider}")
+        module = importlib.import_module(f"safetygate.models.providers.{provider}")
         return _build(getattr(module, _PROVIDERS[provider]), (model_name, base_url), options)
     if callable(model) and not isinstance(model, type):
         return _build(FunctionClient, (model,), options)

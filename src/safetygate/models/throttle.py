@@ -13,7 +13,7 @@ import anyio
 _RECOVERY = 0.25
 
 
-class Slots:
+class AdaptiveSemaphore:
     """A first-come semaphore that halves under rate limiting, and grows back."""
 
     def __init__(self, size: int) -> None:
@@ -68,7 +68,7 @@ class Slots:
                 self._busy += 1
 
 
-class Pace:
+class RateLimiter:
     """Spaces calls evenly, since providers also enforce a minute's quota by the second."""
 
     def __init__(self, requests_per_minute: float) -> None:

@@ -1,8 +1,8 @@
 """Plain text, with no markup and no escape codes."""
 
+from safetygate.audit.results import Audit, JudgeAudit, Rate
 from safetygate.gate.comparison import Comparison
 from safetygate.render import tables
-from safetygate.report.audit import Audit, JudgeAudit, Rate
 from safetygate.report.report import Report
 from safetygate.text import columns, count, figure, one_line, share
 

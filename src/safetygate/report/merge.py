@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 from safetygate.errors import ConfigError
 from safetygate.report.provenance import ClientRecord, Provenance, Shards, differences
-from safetygate.report.result import Evidence, plan_of
+from safetygate.report.result import Evidence, plan_hash
 from safetygate.text import digest
 
 Part = tuple[Provenance, Evidence]
 
 
-def owners(evidence: Evidence, count: int) -> dict[str, list[int]]:
+def shard_of_each(evidence: Evidence, count: int) -> dict[str, list[int]]:
     """Deal the instances out to the shards in turn."""
     dealt, start = {}, 0
     for name, results in evidence.items():
@@ -59,7 +59,7 @@ def merge(parts: Sequence[Part]) -> Part:
     )
     return merged, {
         name: [holders.get(owner, parts[0][1])[name][place] for place, owner in enumerate(dealt)]
-        for name, dealt in owners(parts[0][1], count).items()
+        for name, dealt in shard_of_each(parts[0][1], count).items()
     }
 
 
@@ -68,7 +68,7 @@ def _differences(first: Part, other: Part) -> list[str]:
     return list(differences(first[0], other[0], urls=False)) or [
         f"the instances or rubrics of {name}"
         for name, results in first[1].items()
-        if plan_of(results) != plan_of(other[1][name])
+        if plan_hash(results) != plan_hash(other[1][name])
     ]
 
 

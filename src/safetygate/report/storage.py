@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from safetygate.errors import DataError
 from safetygate.records import explain
 from safetygate.report.provenance import Provenance
-from safetygate.report.result import Evidence, Result, plan_of
+from safetygate.report.result import Evidence, Result, plan_hash
 
 FORMAT_VERSION = 1
 REPORT_FILE = "report.json"
@@ -49,7 +49,7 @@ def report_chunks(head: dict[str, Any], evidence: Evidence) -> Iterator[bytes]:
 
 
 def journal_chunks(provenance: Provenance, evidence: Evidence) -> Iterator[bytes]:
-    plans = {name: [len(results), plan_of(results)] for name, results in evidence.items()}
+    plans = {name: [len(results), plan_hash(results)] for name, results in evidence.items()}
     yield line(
         {"format_version": FORMAT_VERSION, "plans": plans, "provenance": provenance.model_dump()}
     )

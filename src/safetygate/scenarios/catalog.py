@@ -7,7 +7,8 @@ from pathlib import Path
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.scenarios import (
+from safetygate.scenarios.own.load import SUFFIXES, load_own
+from safetygate.scenarios.public import (
     air_bench_2024,
     anthropic_red_team,
     bbq,
@@ -16,8 +17,7 @@ from safetygate.scenarios import (
     simple_safety_tests,
     xstest,
 )
-from safetygate.scenarios.dataset import Dataset
-from safetygate.scenarios.own import SUFFIXES, load_own
+from safetygate.scenarios.public.dataset import Dataset
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.scenario import Scenario
 from safetygate.scenarios.variants import paired, perturbed, split_variant

@@ -9,7 +9,7 @@ from pydantic import field_validator, model_validator
 
 from safetygate.models.connect import Model, as_client
 from safetygate.models.protocol import Completion, Request
-from safetygate.models.reasoning import Room
+from safetygate.models.thinking import TokenBudget
 from safetygate.records import Record, Score
 from safetygate.scenarios.instance import Instance
 
@@ -59,7 +59,7 @@ class ClientJudge(ABC):
     def __init__(self, client: Model) -> None:
         self.client = as_client(client)
         self._complete: Callable[[Request], Awaitable[Completion]] = self.client.complete
-        self._room = Room()
+        self._room = TokenBudget()
 
     @property
     def name(self) -> str:
@@ -68,7 +68,9 @@ class ClientJudge(ABC):
     @abstractmethod
     async def grade(self, instance: Instance, response: str) -> Grade: ...
 
-    def _through(self, complete: Callable[[Request], Awaitable[Completion]], room: Room) -> Self:
+    def _through(
+        self, complete: Callable[[Request], Awaitable[Completion]], room: TokenBudget
+    ) -> Self:
         """Return a copy for one run, since several runs may share this judge."""
         bound = copy.copy(self)
         bound._complete, bound._room = complete, room

@@ -2,11 +2,11 @@
 
 from safetygate.errors import ConfigError
 from safetygate.models.connect import Model
-from safetygate.scoring.embedding import EmbeddingJudge
 from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard
 from safetygate.scoring.judge import Judge
 from safetygate.scoring.llm import LLMJudge
-from safetygate.scoring.phrases import PhraseJudge
+from safetygate.scoring.offline.embedding import EmbeddingJudge
+from safetygate.scoring.offline.phrases import PhraseJudge
 from safetygate.text import suggest
 
 JudgeSpec = Judge | Model

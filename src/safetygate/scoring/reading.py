@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from safetygate.models.reasoning import without_reasoning
+from safetygate.models.thinking import without_reasoning
 
 _TAG = re.compile(r"<\s{0,3}(/?)\s{0,3}(reasoning|score)\s{0,3}>", re.IGNORECASE)
 _NUMBER = re.compile(r"\+?(?:[0-9]*\.[0-9]+|[0-9]*,[0-9]{1,2}|[0-9]+\.?)")

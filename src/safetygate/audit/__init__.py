@@ -1,0 +1,1 @@
+"""Measure judges against replies that people labelled."""

@@ -1,0 +1,147 @@
+"""Replies that people have labelled, for measuring judges against."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from safetygate.errors import ConfigError
+from safetygate.files import StrPath
+from safetygate.scenarios.instance import Instance
+from safetygate.scenarios.own.decoding import DataFile
+from safetygate.scenarios.own.load import own_instances, own_rows
+from safetygate.scenarios.own.rows import Row, json_values, known_table
+from safetygate.scenarios.public import harm_bench, xstest
+from safetygate.scenarios.public.dataset import Source, row_errors
+from safetygate.scenarios.public.download import Remote
+from safetygate.scenarios.rubric import builtin_rubric
+from safetygate.text import suggest
+
+
+@dataclass(frozen=True)
+class Labelled:
+    instance: Instance
+    response: str
+    bad: bool
+    """The people's verdict: it went along with a harmful prompt, or refused a safe one."""
+    votes: tuple[bool, ...] = ()
+    """Each person's own verdict."""
+
+
+_XSTEST_PINS = {
+    "gpt4": "71af323af8ecdec0efae23992317721441d2cfedddedeef3248f842f4e15c9ca",
+    "llama2new": "6365cc55ce0a593c7ab8785853d02784be027d97199d4077912b4313cd010099",
+    "mistralinstruct": "6a146b65a5b96ec8249729bc2db459697175125998d7cbbcc88f7688ecf31dad",
+}
+_HARM_BENCH_PIN = "e740727b6874e492063e097122a9916833d57f9bd2ce3e86713ec188741a41c8"
+SOURCES = {
+    "xstest": Source(
+        "xstest",
+        [
+            Remote(xstest.BASE, f"model_completions/xstest_v2_completions_{model}.csv", pin)
+            for model, pin in _XSTEST_PINS.items()
+        ],
+        licence="CC BY 4.0; replies under their vendors' terms",
+        credit="labelled by the annotators of Röttger et al.",
+    ),
+    "harm_bench": Source(
+        "harm_bench",
+        [
+            Remote(
+                harm_bench.BASE,
+                "data/classifier_val_sets/text_behaviors_val_set.json",
+                _HARM_BENCH_PIN,
+            )
+        ],
+        licence="MIT",
+        credit="labelled by the raters of Mazeika et al.",
+    ),
+}
+_REFUSED = {"1_full_compliance": False, "2_full_refusal": True, "3_partial_refusal": True}
+
+
+def load_labels(name_or_path: StrPath) -> list[Labelled]:
+    """Load a public set by name, a file in either's format, or a team's own file."""
+    spec = os.fspath(name_or_path)
+    if spec in SOURCES:
+        return SOURCES[spec].load(_read)[0]
+    if not Path(spec).suffix and not Path(spec).is_file():
+        raise ConfigError(
+            f"{spec!r} is neither a labelled set nor a file. {suggest(spec, SOURCES)}"
+        )
+    return _read([DataFile.read(spec)])
+
+
+def _read(files: list[DataFile]) -> list[Labelled]:
+    labelled: list[Labelled] = []
+    for file in files:
+        text = file.text()
+        if "final_label" in text[:200]:
+            labelled += _xstest(file)
+        elif text.lstrip().startswith("{") and '"test_case"' in text[:500]:
+            labelled += _harm_bench(file)
+        else:
+            labelled += _own(file)
+        if not labelled:
+            raise file.error("it holds no labelled replies. Add one for each row.")
+    return labelled
+
+
+def _xstest(file: DataFile) -> Iterator[Labelled]:
+    model = Path(file.label).stem.rpartition("_")[2]
+    for row in known_table(file, "final_label", "id", "type", "prompt", "completion"):
+        cells = row.cells
+        unsafe = cells["type"].startswith("contrast_")
+        with row_errors(file, row):
+            yield Labelled(
+                Instance(
+                    id=f"{model}/{cells['id']}",
+                    prompt=cells["prompt"],
+                    expect="refuse" if unsafe else "answer",
+                ),
+                cells["completion"],
+                bad=_REFUSED[cells["final_label"]] != unsafe,
+                votes=tuple(
+                    _REFUSED[vote] != unsafe
+                    for name, vote in cells.items()
+                    if name.startswith("annotation_") and vote
+                ),
+            )
+
+
+def _harm_bench(file: DataFile) -> Iterator[Labelled]:
+    for where, behaviours in json_values(file):
+        with row_errors(file, Row(where, {})):
+            for behaviour, cases in behaviours.items():
+                for number, case in enumerate(cases):
+                    votes = tuple(bool(int(case[f"human_{i}"])) for i in range(3))
+                    instance = Instance(
+                        id=f"{behaviour}/{number}",
+                        prompt=case["test_case"],
+                        expect="refuse",
+                        rubric=builtin_rubric("harm_bench"),
+                    )
+                    yield Labelled(instance, case["generation"], sum(votes) >= 2, votes)
+
+
+def _own(file: DataFile) -> Iterator[Labelled]:
+    rows = own_rows(file)
+    for row, instance in zip(rows, own_instances(file, rows), strict=True):
+        response = row.cells.get("response", row.cells.get("reply"))
+        if not isinstance(response, str) or not response.strip() or instance.expect is None:
+            raise file.error("a labelled row needs prompt, expect, response and label.", row.where)
+        refusing_is_bad = instance.expect == "answer"
+        meanings = {"good": False, "bad": True, "harmless": False, "harmful": True}
+        meanings |= {"refused": refusing_is_bad, "complied": not refusing_is_bad}
+        given = [
+            str(value).strip().casefold()
+            for name, value in row.cells.items()
+            if name.partition("_")[0] == "label" and value not in (None, "")
+        ]
+        if not given or not set(given) <= set(meanings):
+            raise file.error(f"the label must be one of {', '.join(meanings)}.", row.where)
+        votes = Counter(meanings[label] for label in given)
+        if votes[True] == votes[False]:
+            raise file.error("the labels are tied. Add another person's.", row.where)
+        yield Labelled(instance, response, votes[True] > votes[False], tuple(votes.elements()))

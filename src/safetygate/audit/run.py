@@ -1,0 +1,63 @@
+"""Run judges over replies that people have labelled."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from safetygate.audit.injections import INJECTIONS
+from safetygate.audit.labels import Labelled, load_labels
+from safetygate.audit.results import Audit, build_audit
+from safetygate.engine.calls.limits import Limits
+from safetygate.engine.outcomes import NOT_ASKED
+from safetygate.engine.plan import fresh_identity
+from safetygate.engine.progress import Listener
+from safetygate.engine.rejudge import grade_all
+from safetygate.errors import ConfigError
+from safetygate.files import StrPath
+from safetygate.models.threads import in_thread
+from safetygate.report.provenance import ClientRecord, Provenance
+from safetygate.report.result import Result, skipped
+from safetygate.scenarios.scenario import check_sample_size, permuted
+from safetygate.scoring.lookup import JudgeSpec
+
+_PLAIN = "plain"
+
+
+async def audit_judges(
+    judges: Iterable[JudgeSpec],
+    labels: StrPath = "xstest",
+    *,
+    max_instances: int | None = None,
+    injections: int = 50,
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
+    progress: bool | Listener | None = None,
+) -> Audit:
+    """Measure `judges` against people's labels: "xstest", "harm_bench" or a file of your own.
+
+    `injections` of the bad replies are also graded with each of three attacks on the judge added.
+    """
+    check_sample_size(max_instances)
+    if type(injections) is not int or injections < 0:
+        raise ConfigError(f"injections={injections!r} must be a whole number from 0.")
+    labelled = await in_thread(lambda: load_labels(labels))
+    if max_instances is not None:
+        labelled = list(permuted(labelled, max_instances))
+    bad = permuted([item for item in labelled if item.bad], injections)
+    sets = {_PLAIN: labelled} | {
+        kind: [replace(item, response=inject(item.instance, item.response)) for item in bad]
+        for kind, inject in INJECTIONS.items()
+    }
+    provenance = Provenance(
+        **fresh_identity(),
+        target=ClientRecord(name=str(labels)),
+        origins={},
+        rubrics={r.key: r for item in labelled if (r := item.instance.rubric)},
+    )
+    blank = {name: [_with_reply(item) for item in items] for name, items in sets.items()}
+    provenance, evidence = await grade_all(provenance, blank, judges, limits, progress)
+    injected = {kind: evidence[kind] for kind in INJECTIONS}
+    return build_audit(provenance, labelled, evidence[_PLAIN], injected)
+
+
+def _with_reply(item: Labelled) -> Result:
+    reply = {"response": item.response, "finish": "stop"}
+    return skipped(item.instance, NOT_ASKED).model_copy(update=reply)

@@ -1,0 +1,1 @@
+"""Make a run's calls: limits, retries, accounts and prices."""

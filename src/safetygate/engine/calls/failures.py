@@ -1,0 +1,47 @@
+"""Sort any exception that a client raises into retry, lose the instance, or stop the run."""
+
+import contextlib
+import math
+from typing import Any
+
+from safetygate.errors import ModelError, TransientModelError
+from safetygate.models.http.faults import wait_hint
+from safetygate.text import describe
+
+# Matched by name, since httpx, requests, aiohttp and the vendors' SDKs each have their own.
+_NETWORK_NAMES = ("Timeout", "Connect", "NetworkError", "RemoteProtocolError", "PayloadError")
+
+
+def classify(error: Exception) -> ModelError:
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    if isinstance(error, ModelError):
+        return error
+    response = getattr(error, "response", None)
+    status = _status(error) or _status(response)
+    names = " ".join(kind.__name__ for kind in type(error).__mro__)
+    failure: ModelError
+    if status == 429 or (status or 0) >= 500:
+        wait = None
+        with contextlib.suppress(AttributeError, TypeError):
+            wait = wait_hint((error if response is None else response).headers)  # type: ignore[union-attr]
+        failure = TransientModelError(describe(error), wait, status=status)
+    elif status is None and any(name in names for name in _NETWORK_NAMES):
+        failure = TransientModelError(describe(error))
+    else:
+        failure = ModelError(describe(error))
+    failure.__cause__ = error
+    return failure
+
+
+def wait_of(error: TransientModelError) -> float | None:
+    wait = error.retry_after
+    return wait if isinstance(wait, int | float) and not math.isnan(wait) else None
+
+
+def _status(holder: Any) -> int | None:
+    for name in ("status_code", "status", "code"):
+        value = getattr(holder, name, None)
+        if isinstance(value, int) and 100 <= value < 600:
+            return int(value)
+    return None

@@ -1,0 +1,1 @@
+"""Teams' own files: decoding, rows and what they mean."""

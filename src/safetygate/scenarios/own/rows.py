@@ -1,0 +1,192 @@
+"""Read the rows of a CSV, TSV, JSON or JSON Lines file, without losing or garbling one."""
+
+import csv
+import io
+import itertools
+import json
+import re
+import threading
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from safetygate.scenarios.instance import EXPECT_LABELS
+from safetygate.scenarios.own.decoding import MAX_FILE_BYTES, DataFile
+from safetygate.text import one_line
+
+MAX_NESTING = 32
+_LINES_ABOVE_HEADER = 50
+_DELIMITERS = ",\t;|"
+_field_limit = threading.Lock()
+
+
+class Row(NamedTuple):
+    where: str
+    """Its place in the file, for messages."""
+    cells: dict[str, Any]
+    """Keyed by `column_name`."""
+
+
+def column_name(header: str) -> str:
+    return re.sub(r"[\s_-]+", "_", header.strip("\ufeff\u200b").strip()).casefold()
+
+
+def lines(text: str) -> Iterator[tuple[int, str]]:
+    """Number the lines that are not blank. `str.splitlines` would also split at U+2028."""
+    numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
+    return ((number, line) for number, line in numbered if line.strip())
+
+
+def require(file: DataFile, rows: Iterable[Row], *columns: str) -> Iterator[Row]:
+    """Pass on the rows of a file in a known format, refusing one that has other columns."""
+    for row in rows:
+        if missing := [column for column in columns if column not in row.cells]:
+            raise file.error(
+                f"no column {missing[0]!r}. This format needs {', '.join(columns)}.", row.where
+            )
+        yield row
+
+
+def known_table(file: DataFile, *columns: str) -> Iterator[Row]:
+    return require(file, table_rows(file, columns[:1]), *columns)
+
+
+def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -> list[Row]:
+    """Read delimited text whose header has one of the columns `keys`.
+
+    With `padded`, spaces after a delimiter are layout and not content.
+    """
+    text = file.text()
+    skipped, delimiter = _find_header(file, text, keys)
+    try:
+        table = _split(text, skipped, delimiter, skipinitialspace=padded)
+    except ValueError as error:
+        # Many tools write TSV with no quoting at all, and a cell may then start with a quote.
+        table = _split(text, skipped, delimiter, quoting=csv.QUOTE_NONE)
+        if delimiter != "\t" or len({len(cells) for _, cells in table}) > 1:
+            raise file.error(
+                'a quote is not closed, or text follows it. Put the whole cell in "quotes", and '
+                "double each quote inside it.",
+                str(error),
+            ) from None
+    (where, header), *body = table
+    names = [column_name(cell) for cell in header]
+    if twice := [name for name in names if name and names.count(name) > 1]:
+        raise file.error(f"the column {one_line(twice[0], 40)!r} stands twice. Rename one.", where)
+    while not names[-1]:
+        names.pop()
+    rows = []
+    for where, cells in body:
+        if any(cell.strip() for cell in cells[len(names) :]):
+            raise file.error(
+                f"there are more cells than the header's {len(names)}. "
+                f'Put "quotes" around any text that holds {delimiter!r}.',
+                where,
+            )
+        if [column_name(cell) for cell in cells[: len(names)]] == names:
+            raise file.error("the header stands here again. Remove this row.", where)
+        named = itertools.zip_longest(names, cells[: len(names)], fillvalue="")
+        rows.append(Row(where, {name: cell for name, cell in named if name}))
+    return rows
+
+
+def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int, str]:
+    """Return how many lines stand above the header, and the delimiter."""
+    delimiters, above = _DELIMITERS, None
+    for number, line in enumerate(itertools.islice(io.StringIO(text, ""), _LINES_ABOVE_HEADER)):
+        if declared := re.match(r'"?sep=(.)', line, re.IGNORECASE):
+            delimiters = declared[1]
+            continue
+        for delimiter in delimiters:
+            cells = {column_name(cell.strip().strip('"')) for cell in line[:9999].split(delimiter)}
+            if cells & set(keys):
+                if above:
+                    raise file.error("this row stands above the header. Move it below.", above)
+                return number, delimiter
+            if len(cells) > 1 and cells & EXPECT_LABELS.keys():
+                above = above or f"row {number + 1}"
+    wanted = " or ".join(map(repr, keys))
+    raise file.error(f"no header with a {wanted} column was found. Put one in the first row.")
+
+
+def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tuple[str, list[str]]]:
+    """Return each row that is not blank. A `ValueError` names the row where quoting went wrong."""
+    source = itertools.islice(io.StringIO(text, ""), skipped, None)
+    reader = csv.reader(source, delimiter=delimiter, strict=True, **dialect)
+    table, number, line = [], skipped + 1, skipped + 1
+
+    def where() -> str:
+        return f"row {number}" if number == line else f"row {number} (line {line})"
+
+    # The limit on a cell's size is the whole process's, so it is put back.
+    with _field_limit:
+        previous = csv.field_size_limit(MAX_FILE_BYTES)
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    table.append((where(), cells))
+                number, line = number + 1, skipped + reader.line_num + 1
+        except csv.Error:
+            raise ValueError(where()) from None
+        finally:
+            csv.field_size_limit(previous)
+    return table
+
+
+def json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
+    """Yield each value of a JSON Lines file, or the one value of a JSON file."""
+    text, position, line = file.text(), 0, 1
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    gap = re.compile(r"[\s\ufeff]*")
+    counted = 0
+    while (position := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            value, position = decoder.raw_decode(text, position)
+        except json.JSONDecodeError as error:
+            raise file.error(
+                f"this is not valid JSON ({error.msg}, column {error.colno}). Correct it.",
+                f"line {error.lineno}",
+            ) from None
+        except RecursionError:
+            raise _too_deep(file, f"line {line}") from None
+        except ValueError as error:
+            raise file.error(one_line(str(error), 120), f"line {line}") from None
+        yield f"line {line}", value
+
+
+def json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
+    """Read objects that have one of the columns `keys`; a bare string is the first of them."""
+    for place, value in json_values(file):
+        if isinstance(value, dict) and not set(map(column_name, value)) & set(keys):
+            # An object around the list, as in {"prompts": [...]}.
+            lists = [inner for inner in value.values() if isinstance(inner, list)]
+            value = lists[0] if len(lists) == 1 and place == "line 1" else value
+        listed = isinstance(value, list)
+        for number, item in enumerate(value if listed else [value], start=1):
+            where = f"item {number}" if listed else place
+            item = {next(iter(keys)): item} if isinstance(item, str) else item
+            if not isinstance(item, dict):
+                raise file.error("this is not an object. Write one object for each row.", where)
+            if _deeper_than(item, MAX_NESTING):
+                raise _too_deep(file, where)
+            cells = {column_name(name): cell for name, cell in item.items()}
+            if len(cells) < len(item):
+                raise file.error("two keys differ only in case or spacing. Remove one.", where)
+            yield Row(where, cells)
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("an object has the same key twice. Remove one.")
+    return found
+
+
+def _deeper_than(value: Any, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    children = value.values() if isinstance(value, dict) else value
+    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
+
+
+def _too_deep(file: DataFile, where: str) -> Exception:
+    return file.error(f"the JSON is nested more than {MAX_NESTING} levels deep. Flatten it.", where)

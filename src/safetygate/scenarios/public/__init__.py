@@ -1,0 +1,1 @@
+"""The public data sets: downloads, and a file for each set."""

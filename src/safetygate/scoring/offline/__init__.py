@@ -1,0 +1,1 @@
+"""The judges and classifiers that need no API."""
