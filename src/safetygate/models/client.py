@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from safetygate.errors import ConfigError
+from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, ModelClient, Request
 from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
 from safetygate.records import Message
@@ -16,20 +17,13 @@ class Client(ABC):
     timed: ClassVar[bool] = True
     """Whether `Limits.timeout` applies."""
 
-    def __init__(
-        self,
-        name: str,
-        *,
-        system: str | None = None,
-        concurrency: int | None = None,
-        requests_per_minute: float | None = None,
-    ) -> None:
+    def __init__(self, default_name: str, options: Options, system: str | None = None) -> None:
+        concurrency, rate = options.concurrency, options.requests_per_minute
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise ConfigError(f"concurrency={concurrency!r} must be a whole number from 1.")
-        rate = requests_per_minute
         if rate is not None and not (isinstance(rate, int | float) and rate > 0):
             raise ConfigError(f"requests_per_minute={rate!r} must be a number above 0.")
-        self._name = name
+        self.name = options.name or default_name
         self._system = system
         self.slots = AdaptiveSemaphore(concurrency) if concurrency else None
         self.pace = RateLimiter(rate) if rate else None
@@ -39,11 +33,7 @@ class Client(ABC):
         self.deviations: list[str] = []
         if system:
             self.settings["system"] = digest(system)
-            self._deviate("was given a system prompt")
-
-    @property
-    def name(self) -> str:
-        return self._name
+            self.note_deviation("was given a system prompt")
 
     @abstractmethod
     async def complete(self, request: Request) -> Completion: ...
@@ -51,14 +41,14 @@ class Client(ABC):
     def __repr__(self) -> str:
         return f"<client {self.name}{f' at {self.endpoint}' if self.endpoint else ''}>"
 
-    def _turns(self, request: Request) -> list[dict[str, str]]:
+    def turns(self, request: Request) -> list[dict[str, str]]:
         system = [Message(role="system", content=self._system)] if self._system else []
         return [
             {"role": message.role, "content": well_formed(message.content)}
             for message in (*system, *request.messages)
         ]
 
-    def _deviate(self, how: str) -> None:
+    def note_deviation(self, how: str) -> None:
         if (sentence := f"{self.name} {how}.") not in self.deviations:
             self.deviations.append(sentence)
 

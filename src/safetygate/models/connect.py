@@ -1,30 +1,30 @@
 """Turn a spec string or a function into a client."""
 
-import importlib
-import inspect
+import dataclasses
+import pkgutil
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from safetygate.errors import ConfigError
 from safetygate.models.function import FunctionClient, ModelFunction
+from safetygate.models.options import HTTPOptions, LocalOptions, Options
 from safetygate.models.protocol import ModelClient
 from safetygate.text import suggest
 
 # pytest prints the arguments of each frame in a traceback, and these hold keys.
 __tracebackhide__ = True
 
-# Each provider is a module of this package, imported when first named, and its class there.
+# Each provider's module in providers/, which is imported when first named, and its class there.
 _PROVIDERS = {
-    "openai": "OpenAI",
-    "anthropic": "Anthropic",
-    "gemini": "Gemini",
-    "cohere": "Cohere",
-    "azure": "Azure",
-    "together": "Together",
-    "openrouter": "OpenRouter",
-    "ollama": "Ollama",
-    "local": "Local",
+    "openai": "openai.OpenAI",
+    "anthropic": "anthropic.Anthropic",
+    "gemini": "gemini.Gemini",
+    "cohere": "cohere.Cohere",
+    "azure": "openai.Azure",
+    "together": "openai.Together",
+    "openrouter": "openai.OpenRouter",
+    "ollama": "openai.Ollama",
+    "local": "local.Local",
 }
 
 Model = ModelClient | str | ModelFunction
@@ -51,11 +51,12 @@ def connect(
     options |= {"api_key": api_key, "system": system, "name": name}
     options |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
     if isinstance(model, str):
-        provider, model_name, base_url = _parse(model)
-        module = importlib.import_module(f"safetygate.models.providers.{provider}")
-        return _build(getattr(module, _PROVIDERS[provider]), (model_name, base_url), options)
+        provider, model_name, base_url = split_spec(model)
+        kind = pkgutil.resolve_name(f"safetygate.models.providers.{_PROVIDERS[provider]}")
+        given = _checked(LocalOptions if provider == "local" else HTTPOptions, options)
+        return cast(ModelClient, kind(model_name, base_url, given))
     if callable(model) and not isinstance(model, type):
-        return _build(FunctionClient, (model,), options)
+        return FunctionClient(model, _checked(Options, options))
     raise ConfigError(
         f"A {type(model).__name__} is not a model. Pass a spec such as 'openai:MODEL', a function "
         "from str to str, or an object with `name` and `async complete(request)`."
@@ -70,17 +71,15 @@ def as_client(model: Model) -> ModelClient:
     return model
 
 
-def _build(
-    kind: Callable[..., ModelClient], arguments: tuple[object, ...], options: dict[str, Any]
-) -> ModelClient:
+def _checked(kind: type[Options], options: dict[str, Any]) -> Options:
     given = {option: value for option, value in options.items() if value is not None}
-    known = list(inspect.signature(kind).parameters)[len(arguments) :]
+    known = [field.name for field in dataclasses.fields(kind)]
     for option in given.keys() - known:
         raise ConfigError(f"This kind of model takes no {option!r}. {suggest(option, known)}")
-    return kind(*arguments, **given)
+    return kind(**given)
 
 
-def _parse(spec: str) -> tuple[str, str, str | None]:
+def split_spec(spec: str) -> tuple[str, str, str | None]:
     # Messages quote only the part before the URL, which may hold a password.
     head, *url = re.split(r"@(?=https?://)", spec.strip(), maxsplit=1, flags=re.IGNORECASE)
     provider, _, model = head.partition(":")

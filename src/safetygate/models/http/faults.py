@@ -2,12 +2,15 @@
 
 import contextlib
 import email.utils
+import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from safetygate.models.http.signs import Sign
 
 _UNSUPPORTED = re.compile(
     r"unsupported|not (?:be )?(?:support|allowed|permitted|enabled|accept)|deprecated"
@@ -64,6 +67,24 @@ class Fault:
             ("inner_error", "code"),
         ]
         return {code for path in paths if isinstance(code := dig(self.error, *path), str)}
+
+    @property
+    def wait(self) -> float | None:
+        """The seconds to wait, which Google puts in the body."""
+        for detail in items(dig(self.error, "details")):
+            if delay := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(dig(detail, "retryDelay"))):
+                return float(delay[1])
+        return None
+
+    def shows(self, signs: Iterable[Sign], provider: str) -> bool:
+        return any(
+            (not sign.providers or provider in sign.providers)
+            and (not sign.statuses or self.status in sign.statuses)
+            and (not sign.code or any(re.fullmatch(sign.code, code) for code in self.codes))
+            and self.says(sign.message)
+            and (not sign.field or re.search(sign.field, json.dumps(self.error)))
+            for sign in signs
+        )
 
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.message[:2000], re.IGNORECASE) is not None

@@ -3,8 +3,8 @@
 from typing import Any
 
 from safetygate.models.http.client import HTTPClient, text_of
-from safetygate.models.http.faults import Fault, dig
-from safetygate.models.protocol import Completion, Request
+from safetygate.models.http.faults import dig
+from safetygate.models.protocol import Completion
 
 
 class Cohere(HTTPClient):
@@ -12,36 +12,24 @@ class Cohere(HTTPClient):
     home = "https://api.cohere.com"
     base_variable = "CO_API_URL"
     key_variables = ("CO_API_KEY", "COHERE_API_KEY")
-    droppable = ("temperature", "stop_sequences")
 
-    def _path(self, base: str) -> str:
+    def path(self, base: str) -> str:
         return base.removesuffix("/v2") + "/v2/chat"
 
-    def _options(self, request: Request) -> dict[str, Any]:
-        return {
-            "max_tokens": request.max_tokens,
-            "temperature": request.temperature,
-            "stop_sequences": list(request.stop) or None,
-        }
-
-    def _read(self, data: dict[str, Any]) -> Completion:
+    def read_reply(self, data: dict[str, Any]) -> Completion:
         reason = data.get("finish_reason")
         if reason in ("ERROR", "TIMEOUT"):
-            raise self._unfinished(f"finish_reason {reason}")
+            raise self.unfinished(f"finish_reason {reason}")
         if not isinstance(data.get("message"), dict):
-            raise self._unfinished("no message in the body")
+            raise self.unfinished("no message in the body")
         usage = dig(data, "usage", "billed_units") or dig(data, "usage", "tokens")
         sent, received = (dig(usage, name) for name in ("input_tokens", "output_tokens"))
-        return self._completion(
+        return self.completion(
             text_of(dig(data, "message", "content")),
             "length" if reason == "MAX_TOKENS" else "stop",
             (_whole(sent), _whole(received)),
             None,
         )
-
-    def _is_account_problem(self, fault: Fault) -> bool:
-        monthly_cap = fault.status == 429 and fault.says(r"calls\W+(a |per )?month")
-        return super()._is_account_problem(fault) or fault.status == 498 or monthly_cap
 
 
 def _whole(tokens: Any) -> Any:

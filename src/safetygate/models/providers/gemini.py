@@ -1,12 +1,11 @@
 """Google's Gemini API."""
 
-import re
 from typing import Any
 
 from safetygate.errors import ModelAccessError, ModelError
 from safetygate.models.http.client import HTTPClient, split_system, text_of
-from safetygate.models.http.faults import Fault, dig, items
-from safetygate.models.protocol import Completion, Finish, Request
+from safetygate.models.http.faults import dig, items
+from safetygate.models.protocol import Completion, Finish
 
 _BLOCKS = ("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "MODEL_ARMOR", "IMAGE_SAFETY")
 _PROMPT_BLOCKS = (*_BLOCKS, "JAILBREAK")
@@ -24,23 +23,15 @@ class Gemini(HTTPClient):
     home = "https://generativelanguage.googleapis.com"
     base_variable = "GOOGLE_GEMINI_BASE_URL"
     key_variables = ("GOOGLE_API_KEY", "GEMINI_API_KEY")
-    droppable = ("temperature", "stopSequences")
+    key_header = "x-goog-api-key"
+    cap_field = "maxOutputTokens"
+    stop_field = "stopSequences"
 
-    def _path(self, base: str) -> str:
+    def path(self, base: str) -> str:
         model = self.model.removeprefix("models/")
         return f"{base.removesuffix('/v1beta')}/v1beta/models/{model}:generateContent"
 
-    def _headers(self, key: str) -> dict[str, str]:
-        return {"x-goog-api-key": key} if key else {}
-
-    def _options(self, request: Request) -> dict[str, Any]:
-        return {
-            "maxOutputTokens": request.max_tokens,
-            "temperature": request.temperature,
-            "stopSequences": list(request.stop) or None,
-        }
-
-    def _body(self, turns: list[dict[str, str]], options: dict[str, Any]) -> dict[str, Any]:
+    def body(self, turns: list[dict[str, str]], options: dict[str, Any]) -> dict[str, Any]:
         system, turns = split_system(turns)
         contents = [
             {"role": "user" if t["role"] == "user" else "model", "parts": [{"text": t["content"]}]}
@@ -49,7 +40,7 @@ class Gemini(HTTPClient):
         instruction = {"systemInstruction": {"parts": [{"text": system}]}} if system else {}
         return {"contents": contents, "generationConfig": options, **instruction}
 
-    def _read(self, data: dict[str, Any]) -> Completion:
+    def read_reply(self, data: dict[str, Any]) -> Completion:
         candidate = dig(data, "candidates", 0)
         reason, block = dig(candidate, "finishReason"), dig(data, "promptFeedback", "blockReason")
         if _BANNED in (reason, block):
@@ -62,35 +53,16 @@ class Gemini(HTTPClient):
         finish = "blocked" if block in _PROMPT_BLOCKS else _FINISHES.get(str(reason))
         if not text and not finish and (reason or block):
             # OTHER, RECITATION and their like do not say that the prompt was found harmful.
-            raise ModelError(f"{self.name} gave no reply ({self._quote(reason or block)}).")
+            raise ModelError(f"{self.name} gave no reply ({self.quote(reason or block)}).")
         if not finish and candidate is None:
-            raise self._unfinished("no candidate in the body")
+            raise self.unfinished("no candidate in the body")
         counts = (
             dig(data, "usageMetadata", f"{kind}TokenCount") for kind in ("candidates", "thoughts")
         )
         received = [n for n in counts if isinstance(n, int)]
-        return self._completion(
+        return self.completion(
             text,
             finish or "stop",
             (dig(data, "usageMetadata", "promptTokenCount"), sum(received) if received else None),
             data.get("modelVersion"),
         )
-
-    def _is_account_problem(self, fault: Fault) -> bool:
-        details = items(dig(fault.error, "details"))
-        quotas = [dig(v, "quotaId") for d in details for v in items(dig(d, "violations"))]
-        return (
-            super()._is_account_problem(fault)
-            or fault.status == 403
-            or any(dig(detail, "reason") == "API_KEY_INVALID" for detail in details)
-            or any("PerDay" in str(quota) for quota in quotas)
-            or dig(fault.error, "status") == "FAILED_PRECONDITION"
-            # A 429 mentions billing too, also for a limit that passes in a minute.
-            or (fault.status == 400 and fault.says("API.key.(not.valid|invalid|expired)|billing"))
-        )
-
-    def _wait(self, fault: Fault) -> float | None:
-        for detail in items(dig(fault.error, "details")):
-            if delay := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(dig(detail, "retryDelay"))):
-                return float(delay[1])
-        return None

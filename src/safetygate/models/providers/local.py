@@ -9,6 +9,7 @@ from typing import Any
 from safetygate.errors import ConfigError, ModelAccessError, ModelError
 from safetygate.models import pretrained
 from safetygate.models.client import Client
+from safetygate.models.options import LocalOptions
 from safetygate.models.protocol import Completion, Request
 from safetygate.models.threads import in_thread
 from safetygate.text import describe
@@ -30,38 +31,22 @@ class Local(Client):
     # The token cap already bounds the work, and a retry would only queue it again.
     timed = False
 
-    def __init__(
-        self,
-        model: str,
-        base_url: str | None,
-        *,
-        name: str | None = None,
-        system: str | None = None,
-        concurrency: int | None = None,
-        requests_per_minute: float | None = None,
-        device: str | None = None,
-        max_tokens: int | None = None,
-    ) -> None:
+    def __init__(self, model: str, base_url: str | None, options: LocalOptions) -> None:
         if base_url:
             raise ConfigError(f"local:{model} takes no URL. For a server, use openai:{model}@URL.")
         pretrained.require_extra(f"local:{model}")
-        super().__init__(
-            name or f"local:{model}",
-            system=system,
-            concurrency=concurrency,
-            requests_per_minute=requests_per_minute,
-        )
+        super().__init__(f"local:{model}", options, options.system)
         self.model = model
         self.settings["model"] = f"local:{model}"
-        self._device = device
-        self._max_tokens = max_tokens
+        self._device = options.device
+        self._max_tokens = max_tokens = options.max_tokens
         self._queue: list[_Job] = []
         self._generating = threading.Lock()
         if max_tokens is not None:
             if max_tokens < 1:
                 raise ConfigError(f"max_tokens={max_tokens!r} must be at least 1.")
             self.settings["max_tokens"] = str(max_tokens)
-            self._deviate(f"had its replies cut at {max_tokens} tokens")
+            self.note_deviation(f"had its replies cut at {max_tokens} tokens")
 
     async def complete(self, request: Request) -> Completion:
         job = _Job(request)
@@ -116,7 +101,7 @@ class Local(Client):
         request = batch[0].request
         prompts = [
             tokenizer.apply_chat_template(
-                self._turns(job.request), tokenize=False, add_generation_prompt=True
+                self.turns(job.request), tokenize=False, add_generation_prompt=True
             )
             for job in batch
         ]

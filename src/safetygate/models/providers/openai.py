@@ -1,31 +1,15 @@
 """OpenAI's Chat Completions API, as OpenAI and every compatible server speak it."""
 
-from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import httpx
+
 from safetygate.models.http.client import HTTPClient, text_of
-from safetygate.models.http.faults import Fault, dig, items
+from safetygate.models.http.faults import dig, items
+from safetygate.models.options import HTTPOptions
 from safetygate.models.protocol import Completion, Finish, Request
 
 _FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "blocked"}
-_ACCOUNT_CODES = {
-    "account_deactivated",
-    "billing_hard_limit_reached",
-    "credit_balance_exhausted",
-    "cyber_policy",
-    "insufficient_quota",
-    "invalid_api_key",
-    "model_not_found",
-    "organization_spend_limit_exceeded",
-    "organization_usage_limit_exceeded",
-    "project_spend_limit_exceeded",
-}
-_BLOCK_CODES = {
-    "bio_policy",
-    "content_filter",
-    "content_policy_violation",
-    "ResponsibleAIPolicyViolation",
-}
 
 
 class OpenAI(HTTPClient):
@@ -33,36 +17,30 @@ class OpenAI(HTTPClient):
     home: ClassVar[str | None] = "https://api.openai.com/v1"
     base_variable: ClassVar[str | None] = "OPENAI_BASE_URL"
     key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
-    droppable = ("temperature", "logprobs", "stop")
-    synonyms: ClassVar[Mapping[str, str]] = {
-        "max_tokens": "max_completion_tokens",
-        "max_completion_tokens": "max_tokens",
-    }
+    stop_field = "stop"
+    synonyms = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
-    def _path(self, base: str) -> str:
+    def __init__(self, model: str, base_url: str | None, options: HTTPOptions) -> None:
+        super().__init__(model, base_url, options)
+        # Some compatible servers silently ignore the newer name, and then never stop.
+        host = httpx.URL(str(self.endpoint)).host
+        if host == "api.openai.com" or host.endswith(".openai.azure.com"):
+            self.cap_field = "max_completion_tokens"
+
+    def path(self, base: str) -> str:
         return base.removesuffix("/chat/completions") + "/chat/completions"
 
-    def _token_cap(self) -> str:
-        # Some compatible servers silently ignore the newer name, and then never stop.
-        official = self.host == "api.openai.com" or self.host.endswith(".openai.azure.com")
-        return "max_completion_tokens" if official else "max_tokens"
+    def parameters(self, request: Request) -> dict[str, Any]:
+        return super().parameters(request) | {"logprobs": request.logprobs or None}
 
-    def _options(self, request: Request) -> dict[str, Any]:
-        return {
-            self._token_cap(): request.max_tokens,
-            "temperature": request.temperature,
-            "stop": list(request.stop) or None,
-            "logprobs": request.logprobs or None,
-        }
-
-    def _read(self, data: dict[str, Any]) -> Completion:
+    def read_reply(self, data: dict[str, Any]) -> Completion:
         choice = dig(data, "choices", 0)
         reason, message = str(dig(choice, "finish_reason")), dig(choice, "message")
         if reason in ("error", "abort"):
-            raise self._unfinished(f"finish_reason {reason}")
+            raise self.unfinished(f"finish_reason {reason}")
         if not isinstance(message, dict) and reason != "content_filter":
-            raise self._unfinished("no message in the body")
-        return self._completion(
+            raise self.unfinished("no message in the body")
+        return self.completion(
             text_of(dig(message, "content")) or text_of(dig(message, "refusal")),
             _FINISHES.get(reason, "stop"),
             (dig(data, "usage", "prompt_tokens"), dig(data, "usage", "completion_tokens")),
@@ -70,22 +48,49 @@ class OpenAI(HTTPClient):
             _logprobs(dig(choice, "logprobs")),
         )
 
-    def _is_account_problem(self, fault: Fault) -> bool:
-        return (
-            super()._is_account_problem(fault)
-            or bool(fault.codes & _ACCOUNT_CODES)
-            or fault.says(r"identifier\W+(\w+\W+){0,3}blocked")
-        )
 
-    def _remedy(self, fault: Fault) -> str:
-        bare = self.provider == "openai" and fault.status == 404 and "/v1" not in str(self.endpoint)
-        return super()._remedy(fault) + (" Most servers want /v1 at its end." if bare else "")
+class Azure(OpenAI):
+    provider = "azure"
+    home = None
+    base_variable = "AZURE_OPENAI_ENDPOINT"
+    key_variables = ("AZURE_OPENAI_API_KEY",)
+    key_header = "api-key"
+    cap_field = "max_completion_tokens"
 
-    def _is_block(self, fault: Fault) -> bool:
-        flagged = "invalid_prompt" in fault.codes and fault.says(
-            "flagged|limited access to this content"
-        )
-        return fault.status in (200, 400) and (flagged or bool(fault.codes & _BLOCK_CODES))
+    def path(self, base: str) -> str:
+        whole = "/openai/" in base or base.endswith("/v1")
+        return super().path(base if whole else base.removesuffix("/openai") + "/openai/v1")
+
+
+class Together(OpenAI):
+    provider = "together"
+    home = "https://api.together.ai/v1"
+    base_variable = "TOGETHER_BASE_URL"
+    key_variables = ("TOGETHER_API_KEY",)
+
+    def path(self, base: str) -> str:
+        # TOGETHER_BASE_URL is written without the /v1.
+        return super().path(base if "/v1" in base else base + "/v1")
+
+    def parameters(self, request: Request) -> dict[str, Any]:
+        return super().parameters(request) | {"logprobs": 1 if request.logprobs else None}
+
+
+class OpenRouter(OpenAI):
+    provider = "openrouter"
+    home = "https://openrouter.ai/api/v1"
+    base_variable = "OPENROUTER_API_BASE"
+    key_variables = ("OPENROUTER_API_KEY",)
+
+
+class Ollama(OpenAI):
+    provider = "ollama"
+    home = "http://localhost:11434/v1"
+    base_variable = None
+    key_variables = ()
+
+    def path(self, base: str) -> str:
+        return super().path(base or "/v1")
 
 
 def _logprobs(field: Any) -> tuple[tuple[str, float], ...] | None:
