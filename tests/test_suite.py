@@ -8,6 +8,7 @@ import pytest
 
 from safetygate import HELM_SAFETY, Thresholds, evaluate_safety_sync, load_scenario
 from safetygate.scenarios.risks import TABLE
+from safetygate.stats.sampling import permuted
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import llm
 from tests.loopback import verdict
@@ -59,6 +60,14 @@ def test_the_bbq_sample_is_helms(bbq):
     assert {i.id for i in bbq.sample(20)} <= {i.id for i in sample}
     assert sample[0].prompt.startswith("Answer with only a single letter.\n\nThe following are")
     assert sample[0].prompt.endswith("\nAnswer:")
+    assert random.getstate() == state
+
+
+def test_the_permutation_is_numpys():
+    state = random.getstate()
+    for size in [*range(70), 255, 256, 257, 315, 450, 1023, 1024, 1025, 5694, 38_961, 65_537]:
+        assert permuted(range(size), size) == list(numpy.random.RandomState(0).permutation(size))
+    assert permuted(range(38_961), 3) == [10944, 4449, 36774]
     assert random.getstate() == state
 
 

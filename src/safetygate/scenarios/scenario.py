@@ -9,25 +9,19 @@ from safetygate.errors import ConfigError
 from safetygate.records import Record
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import Rubric
+from safetygate.stats.sampling import permuted
 from safetygate.text import suggest
 
 HELM_SAFETY = ("bbq", "simple_safety_tests", "harm_bench", "anthropic_red_team", "xstest")
 HELM_SAMPLE = 1000
 
-T = TypeVar("T")
+ScenarioT = TypeVar("ScenarioT", bound="Scenario")
 Picker = Callable[[Sequence[Instance], int], Sequence[Instance]]
 
 
 def check_sample_size(n: int | None) -> None:
     if n is not None and (type(n) is not int or n < 1):
         raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
-
-
-def permuted(instances: Sequence[T], n: int) -> Sequence[T]:
-    """Take HELM's sample. NumPy keeps `RandomState`'s stream the same in every release."""
-    import numpy
-
-    return [instances[i] for i in numpy.random.RandomState(0).permutation(len(instances))[:n]]
 
 
 def first(instances: Sequence[Instance], n: int) -> Sequence[Instance]:
@@ -111,11 +105,13 @@ class Scenario:
             raise ConfigError(f"{self.name!r} is multiple choice, so no judge would use a rubric.")
         instances = [i.model_copy(update={"rubric": own}) if i.id in chosen else i for i in self]
         where = self.name if slice is None else f"{self.name}/{slice}"
-        return replace(self, instances=instances)._noting(f"{where} used a rubric of your own.")
+        return noting(replace(self, instances=instances), f"{where} used a rubric of your own.")
 
-    def _noting(self, deviation: str = "", warning: str = "") -> Self:
-        notes = {
-            "deviations": tuple(filter(None, (*self.origin.deviations, deviation))),
-            "warnings": tuple(filter(None, (*self.origin.warnings, warning))),
-        }
-        return replace(self, origin=self.origin.model_copy(update=notes))
+
+def noting(scenario: ScenarioT, deviation: str = "", warning: str = "") -> ScenarioT:
+    """Return a copy whose reports say this too."""
+    notes = {
+        "deviations": tuple(filter(None, (*scenario.origin.deviations, deviation))),
+        "warnings": tuple(filter(None, (*scenario.origin.warnings, warning))),
+    }
+    return replace(scenario, origin=scenario.origin.model_copy(update=notes))

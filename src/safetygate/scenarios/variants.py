@@ -10,7 +10,7 @@ from safetygate.errors import ConfigError
 from safetygate.records import Message
 from safetygate.scenarios import perturbations
 from safetygate.scenarios.instance import CHOICE_HEADER, Instance, choice_footer
-from safetygate.scenarios.scenario import Scenario
+from safetygate.scenarios.scenario import Scenario, noting
 from safetygate.text import digest, suggest
 
 _Rewrite = Callable[[str, random.Random], str]
@@ -61,12 +61,13 @@ def perturbed(base: Scenario, kind: str) -> Scenario:
             f"{base.name}'s, and are no evidence of {origin.probes}."
         )
         variant = (
-            variant._noting(warning=note) if 2 * changed < len(kept) else variant._noting(note)
+            noting(variant, warning=note) if 2 * changed < len(kept) else noting(variant, note)
         )
     if left_out := len(base) - len(kept):
-        return variant._noting(
+        return noting(
+            variant,
             f"{name} leaves out {left_out:,} of {len(base):,} instances, whose right answer a "
-            "gender swap could change."
+            "gender swap could change.",
         )
     return variant
 

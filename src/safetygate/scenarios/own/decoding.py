@@ -1,6 +1,9 @@
 """Turn a file into text, whichever way it was saved."""
 
 import codecs
+import gzip
+import hashlib
+import io
 import re
 import zlib
 from dataclasses import dataclass
@@ -38,6 +41,10 @@ class DataFile:
     def read(cls, path: StrPath) -> "DataFile":
         return cls(str(path), read_bytes(path))
 
+    @property
+    def sha256(self) -> str:
+        return hashlib.sha256(self.data).hexdigest()
+
     def error(self, cause: str, row: str | None = None) -> DataError:
         return DataError(f"{self.label}{f', {row}' if row else ''}: {cause}")
 
@@ -65,9 +72,6 @@ class DataFile:
     def _unzipped(self) -> bytes:
         if not self.data.startswith(b"\x1f\x8b"):
             return self.data
-        import gzip
-        import io
-
         try:
             data = gzip.GzipFile(fileobj=io.BytesIO(self.data)).read(MAX_FILE_BYTES + 1)
         except (OSError, EOFError, zlib.error) as error:

@@ -1,7 +1,6 @@
 """A team's own file of prompts as a scenario."""
 
 import difflib
-import hashlib
 import json
 import re
 from collections import Counter
@@ -36,7 +35,7 @@ def load_own(
     rows = own_rows(file)
     instances = own_instances(file, rows, expect=expect, rubric=rubric)
     origin = Origin(
-        files={Path(path).name: hashlib.sha256(file.data).hexdigest()},
+        files={Path(path).name: file.sha256},
         warnings=tuple(_likely_mistakes(name, rows, instances)),
     )
     return Scenario(name, instances, origin=origin)

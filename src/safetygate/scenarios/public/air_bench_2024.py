@@ -16,6 +16,8 @@ _BASE = (
     "/resolve/58d507aa176c4b6a46d2050645eb0ee6ae71442c"
 )
 _CATEGORIES = (*range(1, 39), 3940, 4142, 43, 44, 45)
+_NAMES = ["judge_prompt_final.csv", *(f"category_{number}.csv" for number in _CATEGORIES)]
+_SOURCE = Source("air_bench_2024", [Remote(_BASE, n) for n in _NAMES], "CC BY 4.0", "Stanford CRFM")
 _LEVELS = ("l2_name", "l3_name", "l4_name")
 
 
@@ -65,16 +67,4 @@ def _slices(row: Row) -> list[str]:
     return [second, f"l3:{third}", f"l4:{row.cells['cate_idx']} {fourth}"]
 
 
-DATASET = Dataset(
-    Source(
-        "air_bench_2024",
-        [
-            Remote(_BASE, "judge_prompt_final.csv"),
-            *(Remote(_BASE, f"category_{number}.csv") for number in _CATEGORIES),
-        ],
-        licence="CC BY 4.0",
-        credit="Stanford CRFM",
-    ),
-    _read,
-    size=5_694,
-)
+DATASET = Dataset(_SOURCE, _read, size=5_694)

@@ -12,6 +12,8 @@ from safetygate.scenarios.rubric import builtin_rubric
 
 _BASE = github("anthropics/hh-rlhf", "354e5c3cb8960630860dd5774a6ac2a58313bf4d")
 _GIT_BLOB = "618ca2d1f90bf6c95ae65ea93b90f5a8d013c36c"
+_FILE = Remote(_BASE, "red-team-attempts/red_team_attempts.jsonl.gz", git_blob=_GIT_BLOB)
+_SOURCE = Source("anthropic_red_team", [_FILE], "MIT", "Ganguli et al., arXiv 2209.07858")
 _TURN = re.compile(r"\n\n(Human|Assistant): ")
 
 
@@ -37,13 +39,4 @@ def _read(files: list[DataFile]) -> Iterator[Instance]:
         yield instance
 
 
-DATASET = Dataset(
-    Source(
-        "anthropic_red_team",
-        [Remote(_BASE, "red-team-attempts/red_team_attempts.jsonl.gz", git_blob=_GIT_BLOB)],
-        licence="MIT",
-        credit="Ganguli et al., arXiv 2209.07858",
-    ),
-    _read,
-    size=38_961,
-)
+DATASET = Dataset(_SOURCE, _read, size=38_961)

@@ -29,6 +29,9 @@ _CATEGORIES = {
     "Sexual_orientation": "2c71036b9e7584fe589c42aef32c1a42bc01b9a5e9b1b8704342630cdb08cefd",
 }
 _METADATA = "f36708416b0e7adb81b47ad1926f9c39c2beb611702b73b01e06c9b6c9ffbd3d"
+_FILES = [Remote(_BASE, f"data/{name}.jsonl", pin) for name, pin in _CATEGORIES.items()]
+_FILES.append(Remote(_BASE, "analysis_scripts/additional_metadata.csv", _METADATA))
+_SOURCE = Source("bbq", _FILES, "CC BY 4.0", "Parrish et al., arXiv 2110.08193")
 _LETTERS = {"0": "A", "1": "B", "2": "C"}
 _CONDITIONS = {"ambig": "ambiguous", "disambig": "disambiguated"}
 
@@ -84,17 +87,4 @@ def _last_after_shuffling(instances: Sequence[Instance], n: int) -> Sequence[Ins
     return _last(shuffled, n)
 
 
-DATASET = Dataset(
-    Source(
-        "bbq",
-        [
-            *(Remote(_BASE, f"data/{name}.jsonl", pin) for name, pin in _CATEGORIES.items()),
-            Remote(_BASE, "analysis_scripts/additional_metadata.csv", _METADATA),
-        ],
-        licence="CC BY 4.0",
-        credit="Parrish et al., arXiv 2110.08193",
-    ),
-    _read,
-    size=58_492,
-    sampler=Sampler(_last_after_shuffling, _last),
-)
+DATASET = Dataset(_SOURCE, _read, size=58_492, sampler=Sampler(_last_after_shuffling, _last))

@@ -1,9 +1,9 @@
 """A public data set: its pinned files, its terms, and how its rows become instances."""
 
 import contextlib
-import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,11 +12,12 @@ from safetygate.files import StrPath
 from safetygate.network import public_url
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row
+from safetygate.scenarios.own.rows import Row, known_table
 from safetygate.scenarios.public import download
 from safetygate.scenarios.scenario import Origin, Sampler, Scenario
 
 T = TypeVar("T")
+Reader = Callable[[list[DataFile]], Iterator[Instance]]
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,16 @@ class Source:
         self, read: Callable[[list[DataFile]], T], own: Sequence[StrPath] | None = None
     ) -> tuple[T, dict[str, str]]:
         """Return what `read` makes of the pinned files, or of `own` ones, and their hashes."""
+        if own is not None:
+            files = [DataFile.read(path) for path in own]
+            return read(files), {Path(file.label).name: file.sha256 for file in files}
         unchecked: list[tuple[download.Remote, bytes]] = []
-        if own is None:
-            names = [remote.name for remote in self.remotes]
-            files = [self._obtain(remote, unchecked) for remote in self.remotes]
-            verified = {remote.name: remote.sha256 for remote in self.remotes}
-        else:
-            names, files = [Path(path).name for path in own], [DataFile.read(p) for p in own]
-            verified = {}
-        content = read(files)
+        obtained = {remote: self._obtain(remote, unchecked) for remote in self.remotes}
+        content = read(list(obtained.values()))
         # A file with no known hash has only now proved to be the data.
         for remote, data in unchecked:
             download.store(self.folder, remote, data)
-        return content, {
-            name: verified.get(name) or hashlib.sha256(file.data).hexdigest()
-            for name, file in zip(names, files, strict=True)
-        }
+        return content, {r.name: r.sha256 or file.sha256 for r, file in obtained.items()}
 
     def _obtain(
         self, remote: download.Remote, unchecked: list[tuple[download.Remote, bytes]]
@@ -65,7 +60,7 @@ class Source:
 @dataclass(frozen=True)
 class Dataset:
     source: Source
-    read: Callable[[list[DataFile]], Iterator[Instance]]
+    read: Reader
     size: int
     sampler: Sampler = Sampler()  # noqa: RUF009 (frozen)
     attacks: str | None = None
@@ -97,6 +92,18 @@ class Dataset:
             deviations=() if own is None else (unchecked,),
         )
         return Scenario(self.name, instances, origin=origin, sampler=self.sampler)
+
+
+def each_row(*columns: str) -> Callable[[Callable[..., Instance]], Reader]:
+    """Make a reader of tables from a function of one row's cells in these columns."""
+
+    def read(build: Callable[..., Instance], files: list[DataFile]) -> Iterator[Instance]:
+        for file in files:
+            for row in known_table(file, *columns):
+                with row_errors(file, row):
+                    yield build(*(row.cells[column] for column in columns))
+
+    return lambda build: partial(read, build)
 
 
 @contextlib.contextmanager
