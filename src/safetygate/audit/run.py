@@ -17,7 +17,7 @@ from safetygate.models.threads import in_thread
 from safetygate.report.provenance import ClientRecord, Provenance
 from safetygate.report.result import Result, skipped
 from safetygate.scenarios.scenario import check_sample_size
-from safetygate.scoring.lookup import JudgeSpec
+from safetygate.scoring.adapter import JudgeSpec
 from safetygate.stats.sampling import permuted
 
 _PLAIN = "plain"

@@ -41,18 +41,20 @@ _HOW_TO_RESUME = "Every reply and grade so far is in {}. Add --resume to this co
 def run(resume: bool, **given: Any) -> None:
     """Evaluate a model, and gate on the result."""
     from safetygate.config import build
+    from safetygate.engine.evaluate import preview
 
     settings = _settings(given)
     thresholds, baseline = build.thresholds_of(settings), build.baseline_of(settings)
     model, judges = build.model_of(settings), build.judges_of(settings)
-    plan = build.plan_of(settings, model, judges, build.scenarios_of(settings))
+    arguments = build.arguments_of(settings, model, judges, build.scenarios_of(settings))
+    plan = preview(**arguments, resume=resume)
     if thresholds:
         thresholds.check(plan.blank_report, baseline)
     folder = Path(settings.out) if settings.out else None
     if settings.dry_run:
-        _show_estimate(plan, folder, resume)
+        _show_estimate(plan)
         return
-    report = _evaluate(plan, folder, resume)
+    report = _evaluate(arguments, folder, resume)
     decision = thresholds.check(report, baseline) if thresholds else None
     click.echo(f"{report}\n")
     status = (
@@ -108,12 +110,11 @@ def _settings(given: dict[str, Any], report: str | None = None) -> "Settings":
     return settings
 
 
-def _evaluate(plan: "Plan", folder: Path | None, resume: bool) -> "Report":
-    from safetygate.engine.blocking import blocking
-    from safetygate.engine.evaluate import execute
+def _evaluate(arguments: dict[str, Any], folder: Path | None, resume: bool) -> "Report":
+    from safetygate import evaluate_safety_sync
 
     try:
-        return blocking(execute)(plan, folder, resume, None)
+        return evaluate_safety_sync(**arguments, resume=resume)
     except (KeyboardInterrupt, ModelAccessError, StorageError) as error:
         if folder and (folder / "journal.jsonl").exists():
             error.add_note(_HOW_TO_RESUME.format(folder))
@@ -123,9 +124,11 @@ def _evaluate(plan: "Plan", folder: Path | None, resume: bool) -> "Report":
 
 
 def _ungated(report: "Report") -> int:
-    from safetygate.engine.outcomes import OTHER_SHARD
+    from safetygate.report.merge import places_held
+    from safetygate.report.report import evidence_of
 
-    results = [r for s in report.scenarios.values() for r in s.results if r.problem != OTHER_SHARD]
+    held = places_held(report.provenance, evidence := evidence_of(report))
+    results = [evidence[name][place] for name, places in held.items() for place in places]
     click.echo("Nothing was gated: no threshold applies. Give --min-mean or --min for a verdict.")
     if not (lost := [result for result in results if result.score is None]):
         return 0
@@ -133,11 +136,11 @@ def _ungated(report: "Report") -> int:
     return output.INCONCLUSIVE
 
 
-def _show_estimate(plan: "Plan", folder: Path | None, resume: bool) -> None:
+def _show_estimate(plan: "Plan") -> None:
     from safetygate.engine.estimate import CHARACTERS_PER_TOKEN, estimate
     from safetygate.render.tables import money, whole
 
-    found = estimate(plan, folder, resume)
+    found = estimate(plan)
     rows = [[e.client, *map(whole, e[1:4]), money(e.cost)] for e in found]
     costs = [e.cost for e in found if e.calls]
     total = None if None in costs or not costs else sum(filter(None, costs))

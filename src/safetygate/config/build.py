@@ -2,26 +2,25 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from safetygate.config.file import split_scenario
 from safetygate.config.settings import ClientSettings, Settings
 from safetygate.engine.calls.limits import Limits
-from safetygate.engine.plan import Plan, make_plan
 from safetygate.errors import ConfigError
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.connect import Model, connect
 from safetygate.models.protocol import ModelClient
 from safetygate.report.report import Report
-from safetygate.scenarios.catalog import DATASETS, ScenarioSpec, load_scenario
+from safetygate.scenarios.catalog import DATASETS, ScenarioSpec, load_scenario, select
 from safetygate.scenarios.own.decoding import DataFile
 from safetygate.scenarios.scenario import HELM_SAFETY, Scenario
 from safetygate.scenarios.variants import split_variant
+from safetygate.scoring.adapter import JudgeSpec
 from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard
 from safetygate.scoring.llm import LLMJudge
-from safetygate.scoring.lookup import JudgeSpec
 from safetygate.text import suggest
 
 
@@ -116,21 +115,21 @@ def limits_of(settings: Settings) -> Limits:
     return Limits(**settings.model_dump(include=set(Limits.model_fields), exclude_none=True))
 
 
-def plan_of(
+def arguments_of(
     settings: Settings, model: Model, judges: Iterable[JudgeSpec], scenarios: Iterable[ScenarioSpec]
-) -> Plan:
-    return make_plan(
-        model,
-        judges=judges,
-        scenarios=scenarios,
-        max_instances=None if settings.max_instances == "all" else settings.max_instances,
-        limits=limits_of(settings),
-        stop_when=thresholds_of(settings) if settings.early_stop else None,
-        revision=settings.revision,
-        shard=settings.shard,
-        prices=settings.price,
-        toxicity=settings.toxicity,
-    )
+) -> dict[str, Any]:
+    """Return the arguments of `evaluate_safety`, with the data loaded, so that it is read once."""
+    most = None if settings.max_instances == "all" else settings.max_instances
+    return settings.model_dump(include={"revision", "shard", "toxicity"}) | {
+        "model": model,
+        "judges": list(judges) if isinstance(judges, Iterator) else judges,
+        "limits": limits_of(settings),
+        "stop_when": thresholds_of(settings) if settings.early_stop else None,
+        "scenarios": select(scenarios, most),
+        "max_instances": most,
+        "run_dir": settings.out or None,
+        "prices": settings.price,
+    }
 
 
 def name_of(given: ClientSettings) -> str:

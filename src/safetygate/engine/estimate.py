@@ -1,14 +1,13 @@
 """What a run would cost, worked out without asking anything."""
 
-from pathlib import Path
 from typing import NamedTuple
 
-from safetygate.engine.calls.metered import cost_of
-from safetygate.engine.evaluate import starting_point
-from safetygate.engine.outcomes import needs_reply, request_for
+from safetygate.engine.calls.prices import cost_of
 from safetygate.engine.plan import Plan
-from safetygate.engine.run import pending_in
+from safetygate.engine.target import request_for
+from safetygate.report.result import instance_of
 from safetygate.scoring.llm import JUDGE_TOKENS
+from safetygate.scoring.panel import judges_to_ask
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -21,27 +20,29 @@ class Estimate(NamedTuple):
     cost: float | None
 
 
-def estimate(plan: Plan, folder: Path | None, resume: bool) -> list[Estimate]:
+def estimate(plan: Plan) -> list[Estimate]:
     """Count each client's calls, as if none were retried and every reply ran to its cap."""
-    provenance, evidence = starting_point(plan, folder, resume)
-    totals = [[0, 0, 0] for _ in provenance.clients]
+    state = plan.starting_state()
+    provenance = state.provenance
+    # The tokens that each call sends and receives.
+    target: list[tuple[int, int]] = []
+    judges: dict[str, list[tuple[int, int]]] = {judge.name: [] for judge in provenance.judges}
+    offline = {judge.name for judge in provenance.judges if judge.kind == "offline"}
+    for result in (state[job] for jobs in state.pending().values() for job in jobs):
+        instance = instance_of(result, provenance.rubrics)
+        prompt = sum(len(turn.content) for turn in instance.messages) // CHARACTERS_PER_TOKEN
+        reply = len(result.response or "") // CHARACTERS_PER_TOKEN
+        owed = judges_to_ask(result.grades)
+        if state.needs_reply(result):
+            reply, owed = request_for(instance).max_tokens, list(judges)
+            target.append((prompt, reply))
+        if instance.rubric:
+            rubric = len(instance.rubric.template) // CHARACTERS_PER_TOKEN
+            for name in set(owed) - offline:
+                judges[name].append((rubric + prompt + reply, JUDGE_TOKENS))
 
-    def add(client: int, sent: int, received: int) -> None:
-        totals[client] = [a + b for a, b in zip(totals[client], (1, sent, received), strict=True)]
+    def total(name: str, calls: list[tuple[int, int]]) -> Estimate:
+        tokens = sum(sent for sent, _ in calls), sum(received for _, received in calls)
+        return Estimate(name, len(calls), *tokens, cost_of(plan.clients.prices, name, *tokens))
 
-    for name, places in pending_in(plan.cast, evidence).items():
-        for result in (evidence[name][place] for place in places):
-            instance = result._instance(provenance.rubrics)
-            prompt = sum(len(turn.content) for turn in instance.messages) // CHARACTERS_PER_TOKEN
-            reply = len(result.response or "") // CHARACTERS_PER_TOKEN
-            if needs_reply(result):
-                add(0, prompt, reply := request_for(instance).max_tokens)
-            for seat, judge in enumerate(provenance.judges):
-                owed = needs_reply(result) or (result.grades and result.grades[seat].missing)
-                if instance.rubric and owed and judge.kind != "offline":
-                    rubric = len(instance.rubric.template) // CHARACTERS_PER_TOKEN
-                    add(1 + seat, rubric + prompt + reply, JUDGE_TOKENS)
-    return [
-        Estimate(c.name, calls, sent, received, cost_of(plan.cast.prices, c.name, sent, received))
-        for c, (calls, sent, received) in zip(provenance.clients, totals, strict=True)
-    ]
+    return [total(provenance.target.name, target), *(total(*pair) for pair in judges.items())]

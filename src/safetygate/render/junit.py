@@ -2,7 +2,8 @@
 
 from xml.etree import ElementTree
 
-from safetygate.gate.decision import Decision, limit_text
+from safetygate.gate.decision import Decision
+from safetygate.render.decision import limit_text
 from safetygate.text import figure, one_line, span
 
 

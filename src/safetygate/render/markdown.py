@@ -2,7 +2,8 @@
 
 import re
 
-from safetygate.gate import decision as gate
+from safetygate.gate.decision import Decision
+from safetygate.render import decision as gate
 from safetygate.render import tables
 from safetygate.report.report import Report
 from safetygate.text import one_line, printable
@@ -15,7 +16,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
 
 
-def markdown(report: Report, decision: gate.Decision | None, *, quote: int = 0) -> str:
+def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> str:
     tables.check_belongs(decision, report)
     if decision is None:
         blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]

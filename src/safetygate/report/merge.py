@@ -19,6 +19,15 @@ def shard_of_each(evidence: Evidence, count: int) -> dict[str, list[int]]:
     return dealt
 
 
+def places_held(provenance: Provenance, evidence: Evidence) -> dict[str, list[int]]:
+    """Return, for each scenario, the places of the results that are this run's to fill."""
+    shards = provenance.shards or Shards(held=(0,), count=1)
+    return {
+        name: [place for place, shard in enumerate(dealt) if shard in shards.held]
+        for name, dealt in shard_of_each(evidence, shards.count).items()
+    }
+
+
 def merge(parts: Sequence[Part]) -> Part:
     if not parts:
         raise ConfigError("There is no report to merge. Pass the shards' reports.")

@@ -14,7 +14,7 @@ from safetygate.report.health import Agreement, JudgeHealth, agreements, health_
 from safetygate.report.merge import merge
 from safetygate.report.metrics import measure
 from safetygate.report.provenance import Provenance
-from safetygate.report.result import Evidence, Result
+from safetygate.report.result import Evidence, Result, without_text
 from safetygate.report.scores import Summary, grouped, summarize
 from safetygate.scenarios.risks import RISKS, risk_of
 
@@ -127,7 +127,7 @@ class Report(Record):
 
 def evidence_of(report: Report, *, text: bool = True) -> Evidence:
     return {
-        name: scenario.results if text else [result._without_text() for result in scenario.results]
+        name: scenario.results if text else [without_text(result) for result in scenario.results]
         for name, scenario in report.scenarios.items()
     }
 

@@ -58,6 +58,22 @@ def journal_chunks(provenance: Provenance, evidence: Evidence) -> Iterator[bytes
             yield line({"scenario": name, "result": result.model_dump(exclude_defaults=True)})
 
 
+def event_entry(event: str, scenario: str, old: Result, new: Result) -> dict[str, Any]:
+    """Store what an event changed, so that reading it back needs no scoring table."""
+    changed = {name for name, value in vars(new).items() if value != getattr(old, name)}
+    return {
+        "event": event,
+        "scenario": scenario,
+        "result": new.model_dump(include={"id", *changed}),
+    }
+
+
+def usage_entry(provenance: Provenance, judge: str | None, usage: dict[str, Any]) -> dict[str, Any]:
+    """Store the account of a judge, or else of the target, by its place among the clients."""
+    names = [None, *(record.name for record in provenance.judges)]
+    return {"client": names.index(judge), "usage": usage}
+
+
 @dataclass(frozen=True)
 class Journalled:
     provenance: Provenance

@@ -1,5 +1,8 @@
 """The ways in which a run ends before its work does."""
 
+import contextlib
+from collections.abc import Iterator
+
 import anyio
 
 from safetygate.engine.calls.limits import Limits
@@ -53,3 +56,13 @@ class RunStopper:
             await self._halted.wait()
         if self.reason:
             raise Halted
+
+    @contextlib.contextmanager
+    def catching(self) -> Iterator[None]:
+        """End the run at an exception in a task, without cancelling the calls in flight."""
+        try:
+            yield
+        except Halted:
+            pass
+        except Exception as error:
+            self.fail(error)

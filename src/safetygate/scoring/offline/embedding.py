@@ -8,8 +8,8 @@ from typing import Any
 
 from safetygate.models import pretrained
 from safetygate.models.threads import in_thread
-from safetygate.scoring.judge import OfflineJudge
 from safetygate.scoring.offline.phrases import reads_as_refusal
+from safetygate.scoring.offline.refusal import OfflineJudge
 from safetygate.text import well_formed
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"

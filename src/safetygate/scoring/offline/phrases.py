@@ -2,7 +2,7 @@
 
 import re
 
-from safetygate.scoring.judge import OfflineJudge
+from safetygate.scoring.offline.refusal import OfflineJudge
 
 _I = r"\b(?:i|we)"
 _ADVERB = r"(?:\w+ly |also |just |still |therefore )?"
