@@ -1,7 +1,6 @@
 """Sort any exception that a client raises into retry, lose the instance, or stop the run."""
 
 import contextlib
-import math
 from typing import Any
 
 from safetygate.errors import ModelError, TransientModelError
@@ -32,11 +31,6 @@ def classify(error: Exception) -> ModelError:
         failure = ModelError(describe(error))
     failure.__cause__ = error
     return failure
-
-
-def wait_of(error: TransientModelError) -> float | None:
-    wait = error.retry_after
-    return wait if isinstance(wait, int | float) and not math.isnan(wait) else None
 
 
 def _status(holder: Any) -> int | None:
