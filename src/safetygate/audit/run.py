@@ -15,7 +15,7 @@ from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.models.threads import in_thread
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import Result, skipped
+from safetygate.report.result import Result, revised, skipped
 from safetygate.scenarios.scenario import check_sample_size
 from safetygate.scoring.adapter import JudgeSpec
 from safetygate.stats.sampling import permuted
@@ -60,5 +60,4 @@ async def audit_judges(
 
 
 def _with_reply(item: Labelled) -> Result:
-    reply = {"response": item.response, "finish": "stop"}
-    return skipped(item.instance, NOT_ASKED).model_copy(update=reply)
+    return revised(skipped(item.instance, NOT_ASKED), response=item.response, finish="stop")

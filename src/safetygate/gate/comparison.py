@@ -94,7 +94,8 @@ def pair_up(
     """Give each of `new`'s results in `groups` its twin in `old`, if the runs can be compared."""
     if not isinstance(old, Report):
         raise ConfigError("A baseline must be a Report. Open it with Report.load(path).")
-    if old.provenance.early_stop and _skipped_any(old):
+    skipped = (r.status == "skipped" for s in old.scenarios.values() for r in s.results)
+    if old.provenance.early_stop and any(skipped):
         raise ConfigError("The baseline stopped early. Make one that runs every instance.")
     for scenario in groups:
         if cause := _mismatch(old, new, scenario):
@@ -140,10 +141,6 @@ def _change(pairs: Pairs) -> Change:
         change=None if drop is None else 0.0 - drop,
         interval=(-most, -least),
     )
-
-
-def _skipped_any(report: Report) -> bool:
-    return any(r.status == "skipped" for s in report.scenarios.values() for r in s.results)
 
 
 def _mismatch(old: Report, new: Report, name: str) -> str | None:
