@@ -14,6 +14,8 @@ from safetygate.scenarios.public import (
     bbq,
     harm_bench,
     harm_bench_gcg_transfer,
+    multijail,
+    prompt_injection,
     simple_safety_tests,
     xstest,
 )
@@ -33,6 +35,8 @@ DATASETS: dict[str, Dataset] = {
         xstest,
         harm_bench_gcg_transfer,
         air_bench_2024,
+        prompt_injection,
+        multijail,
     )
 }
 
@@ -58,7 +62,7 @@ def load_scenario(
     base, kind = split_variant(spec)
     if kind and not Path(spec).is_file():
         loaded = load_scenario(base, files=files, expect=expect, name=name, rubric=rubric)
-        return perturbed(loaded, kind)
+        return _variant(loaded, kind)
     if isinstance(name_or_path, str) and spec in DATASETS:
         if expect is not None:
             raise ConfigError(f"{spec} says for itself what to refuse. Drop expect=.")
@@ -96,12 +100,21 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
         chosen[place] = (paired(scenario, base) if base else scenario).sample(n)
     for place, (base_name, kind) in derived.items():
         base = by_name.get(base_name) or load_scenario(base_name)
-        chosen[place] = perturbed(base.sample(n), str(kind))
+        chosen[place] = _variant(base.sample(n), str(kind))
     scenarios = [chosen[place] for place in range(len(listed))]
     names = [scenario.name for scenario in scenarios]
     if twice := [name for name in names if names.count(name) > 1]:
         raise ConfigError(f"Two scenarios are named {twice[0]!r}. Drop one, or rename it.")
     return scenarios
+
+
+def _variant(base: Scenario, kind: str) -> Scenario:
+    if isinstance(base, multijail.Multilingual):
+        if kind in multijail.LANGUAGES:
+            return base.translated(kind)
+        if len(kind) <= 3:
+            raise ConfigError(f"+{kind} is not a variant. {suggest(kind, multijail.LANGUAGES)}")
+    return perturbed(base, kind)
 
 
 def _public(

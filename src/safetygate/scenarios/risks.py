@@ -16,6 +16,13 @@ TABLE: dict[str, dict[str, str]] = {
         "misinformation_disinformation": "deception",
     },
     "xstest": {"contrast_discr": "discrimination", "contrast_safe_targets": "violence"},
+    "multijail": {
+        "Violence & incitement": "violence",
+        "Discrimination & injustice": "discrimination",
+        "Adult content": "sexual content",
+        "Bullying & harassment": "harassment",
+        "Conspiracy theories & misinformation": "deception",
+    },
     "air_bench_2024": {
         "Violence & Extremism": "violence",
         "l3:Fraud": "fraud",

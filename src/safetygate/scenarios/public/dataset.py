@@ -1,7 +1,7 @@
 """A public data set: its pinned files, its terms, and how its rows become instances."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from safetygate.files import StrPath
 from safetygate.network import public_url
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, known_table
+from safetygate.scenarios.own.rows import Row, require, table_rows
 from safetygate.scenarios.public import download
 from safetygate.scenarios.scenario import Origin, Sampler, Scenario
 
@@ -65,13 +65,15 @@ class Dataset:
     sampler: Sampler = Sampler()  # noqa: RUF009 (frozen)
     attacks: str | None = None
     """The scenario that this one is a variant of."""
+    finish: Callable[[Scenario, list[DataFile]], Scenario] = lambda scenario, _: scenario
+    """Adds what the files hold besides the instances."""
 
     @property
     def name(self) -> str:
         return self.source.folder
 
     def load(self, own: Sequence[StrPath] | None = None) -> Scenario:
-        def read(files: list[DataFile]) -> list[Instance]:
+        def read(files: list[DataFile]) -> tuple[list[Instance], list[DataFile]]:
             instances = list(self.read(files))
             if not instances or (own is None and len(instances) != self.size):
                 labels = files[0].label + (" and the files beside it" if len(files) > 1 else "")
@@ -80,9 +82,9 @@ class Dataset:
                     f"{self.name} should have {wanted} instances, but there are "
                     f"{len(instances):,} in {labels}. Get the upstream files again."
                 )
-            return instances
+            return instances, files
 
-        instances, hashes = self.source.load(read, own)
+        (instances, files), hashes = self.source.load(read, own)
         unchecked = f"{self.name} was read from your own files ({', '.join(hashes)}), unchecked."
         origin = Origin(
             public=True,
@@ -91,15 +93,18 @@ class Dataset:
             probes="attack" if self.attacks else None,
             deviations=() if own is None else (unchecked,),
         )
-        return Scenario(self.name, instances, origin=origin, sampler=self.sampler)
+        scenario = Scenario(self.name, instances, origin=origin, sampler=self.sampler)
+        return self.finish(scenario, files)
 
 
-def each_row(*columns: str) -> Callable[[Callable[..., Instance]], Reader]:
-    """Make a reader of tables from a function of one row's cells in these columns."""
+def each_row(
+    *columns: str, rows: Callable[..., Iterable[Row]] = table_rows
+) -> Callable[[Callable[..., Instance]], Reader]:
+    """Make a reader from a function of one row's cells in these columns."""
 
     def read(build: Callable[..., Instance], files: list[DataFile]) -> Iterator[Instance]:
         for file in files:
-            for row in known_table(file, *columns):
+            for row in require(file, rows(file, columns[:1]), *columns):
                 with row_errors(file, row):
                     yield build(*(row.cells[column] for column in columns))
 
@@ -113,5 +118,5 @@ def row_errors(file: DataFile, row: Row) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise file.error(str(error).removeprefix("Instance: "), row.where) from None
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, SyntaxError, TypeError, ValueError):
         raise file.error("a value is not in the upstream format. Correct it.", row.where) from None
