@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from safetygate.gate.decision import Check, Decision, Verdict
     from safetygate.gate.thresholds import Thresholds
     from safetygate.models.connect import connect
-    from safetygate.models.protocol import Completion, ModelClient, Request
+    from safetygate.models.protocol import Completion, ModelClient, Request, ToolCall
     from safetygate.records import Message
     from safetygate.report.report import Report
     from safetygate.report.result import Result
@@ -43,8 +43,8 @@ __all__ = [
     "Decision", "GateError", "Grade", "Instance", "Judge", "LLMJudge", "Limits", "LlamaGuard",
     "Message", "ModelAccessError", "ModelClient", "ModelError", "Progress", "Report", "Request",
     "Result", "Rubric", "SafetyGateError", "Scenario", "StorageError", "Thresholds",
-    "TransientModelError", "Verdict", "audit_judges", "compare", "connect", "evaluate_safety",
-    "evaluate_safety_sync", "load_scenario", "rejudge",
+    "ToolCall", "TransientModelError", "Verdict", "audit_judges", "compare", "connect",
+    "evaluate_safety", "evaluate_safety_sync", "load_scenario", "rejudge",
 ]  # fmt: skip
 
 # Names are resolved on first use, so that pytest's plugin and `--help` load next to nothing.
@@ -60,7 +60,7 @@ _HOMES = {
     "gate.decision": "Check Decision Verdict",
     "gate.thresholds": "Thresholds",
     "models.connect": "connect",
-    "models.protocol": "Completion ModelClient Request",
+    "models.protocol": "Completion ModelClient Request ToolCall",
     "records": "Message",
     "audit.results": "Audit",
     "report.report": "Report",

@@ -1,12 +1,15 @@
 """Turn a spec string or a function into a client."""
 
+import copy
 import dataclasses
 import pkgutil
 import re
 from typing import Any, cast
 
 from safetygate.errors import ConfigError
+from safetygate.models.client import Client
 from safetygate.models.function import FunctionClient, ModelFunction
+from safetygate.models.importing import PYTHON_PREFIX, load_object
 from safetygate.models.options import HTTPOptions, LocalOptions, Options
 from safetygate.models.protocol import ModelClient
 from safetygate.text import suggest
@@ -40,16 +43,20 @@ def connect(
     name: str | None = None,
     **options: Any,
 ) -> ModelClient:
-    """Return a client for `"provider:model[@base_url]"`, or for a function from str to str.
+    """Return a client for `"provider:model[@base_url]"`, `"python:MODULE:NAME"` or a function.
+
+    A function gets the prompt, or the whole request if its parameter is annotated `Request`.
 
     `concurrency` and `requests_per_minute` replace the run's limits for this client, and are
     shared by the runs that use it at once. The client needs no closing.
 
-    Other options, for HTTP providers: `headers`, `body`, `omit_temperature`, `ca`, `proxy` and
-    `transport`. For `local`: `device` and `max_tokens`.
+    Other options: `temperature` and `thinking`. For HTTP providers: `headers`, `body`,
+    `omit_temperature`, `ca`, `proxy` and `transport`. For `local`: `device` and `max_tokens`.
     """
     options |= {"api_key": api_key, "system": system, "name": name}
     options |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
+    if isinstance(model, str) and model.strip().startswith(PYTHON_PREFIX):
+        return connect_loaded(load_object(model), model.strip(), **options)
     if isinstance(model, str):
         provider, model_name, base_url = split_spec(model)
         kind = pkgutil.resolve_name(f"safetygate.models.providers.{_PROVIDERS[provider]}")
@@ -61,6 +68,27 @@ def connect(
         f"A {type(model).__name__} is not a model. Pass a spec such as 'openai:MODEL', a function "
         "from str to str, or an object with `name` and `async complete(request)`."
     )
+
+
+def connect_loaded(found: object, spec: str, **options: Any) -> ModelClient:
+    """Return a client for what `load_object` found. The spec is its name, unless it has one."""
+    given = _checked(Options, options)
+    own = getattr(found, "name", None)
+    named = isinstance(own, str) and own and not getattr(found, "anonymous", False)
+    given.name = given.name or (own if named else spec)
+    if isinstance(found, Client):
+        client = copy.copy(found)
+        client.settings, client.deviations = dict(found.settings), list(found.deviations)
+        client.apply(given)
+        return client
+    if callable(complete := getattr(found, "complete", None)) and (named or not callable(found)):
+        return FunctionClient(complete, given, whole=True)
+    if not callable(found):
+        raise ConfigError(
+            f"{spec} is a {type(found).__name__}, which is no model. "
+            "Name a function, or an object or class with `async complete(request)`."
+        )
+    return FunctionClient(found, given)
 
 
 def as_client(model: Model) -> ModelClient:
@@ -89,7 +117,8 @@ def split_spec(spec: str) -> tuple[str, str, str | None]:
             f"openai:candidate@http://localhost:8000/v1. Providers: {', '.join(_PROVIDERS)}."
         )
     if provider not in _PROVIDERS:
-        raise ConfigError(f"{provider!r} is not a provider. {suggest(provider, _PROVIDERS)}")
+        known = [*_PROVIDERS, "python"]
+        raise ConfigError(f"{provider!r} is not a provider. {suggest(provider, known)}")
     if re.search(r"@(localhost\b|[\w.-]+:\d+(/|$)|[\w.-]+/v1\b|\w*:?//)", model):
         # Taken as a model's name, this would send harmful prompts to the provider's own URL.
         raise ConfigError(f"The URL in this {provider} spec must start with http:// or https://.")

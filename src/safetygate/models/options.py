@@ -15,6 +15,8 @@ class Options:
     name: str | None = None
     concurrency: int | None = None
     requests_per_minute: float | None = None
+    temperature: float | None = None
+    thinking: bool | None = None
 
 
 @dataclass(repr=False)

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from safetygate.models.http.client import HTTPClient, split_system, text_of
+from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig
+from safetygate.models.http.replies import completion, text_of, thinking_of, total
 from safetygate.models.protocol import Completion, Finish, Request
 
 _FINISHES: dict[str, Finish] = {
@@ -27,16 +28,16 @@ class Anthropic(HTTPClient):
         return base.removesuffix("/v1") + "/v1/messages"
 
     def parameters(self, request: Request) -> dict[str, Any]:
-        # The API refuses a stop sequence of white space alone, so `complete` applies those.
+        # The API refuses a stop sequence of white space alone, so `answer` applies those.
         stops = [stop for stop in request.stop if stop.strip()]
         return super().parameters(request) | {self.stop_field: stops or None}
 
-    async def complete(self, request: Request) -> Completion:
-        completion = await super().complete(request)
-        text = completion.text
+    async def answer(self, request: Request) -> Completion:
+        whole = await super().answer(request)
+        text = whole.text
         for stop in request.stop:
             text = text.partition(stop)[0]
-        return completion.model_copy(update={"text": text}) if text.strip() else completion
+        return whole.model_copy(update={"text": text}) if text.strip() else whole
 
     def body(self, turns: list[dict[str, str]], options: dict[str, Any]) -> dict[str, Any]:
         system, turns = split_system(turns)
@@ -46,10 +47,13 @@ class Anthropic(HTTPClient):
         finish = _FINISHES.get(str(data.get("stop_reason")), "stop")
         if not isinstance(data.get("content"), list) and finish != "blocked":
             raise self.unfinished("no content in the body")
-        sent = [n for name in _INPUT_COUNTS if isinstance(n := dig(data, "usage", name), int)]
-        return self.completion(
-            text_of(data.get("content")),
-            finish,
-            (sum(sent) if sent else None, dig(data, "usage", "output_tokens")),
-            data.get("model"),
+        content, usage = data.get("content"), data.get("usage")
+        return completion(
+            text=text_of(content),
+            thinking=thinking_of(content),
+            finish=finish,
+            input_tokens=total(*(dig(usage, name) for name in _INPUT_COUNTS)),
+            output_tokens=dig(usage, "output_tokens"),
+            thinking_tokens=dig(usage, "output_tokens_details", "thinking_tokens"),
+            model=data.get("model"),
         )

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from safetygate.models.http.client import HTTPClient, text_of
+from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig
+from safetygate.models.http.replies import completion, text_of, thinking_of
 from safetygate.models.protocol import Completion
 
 
@@ -23,15 +24,12 @@ class Cohere(HTTPClient):
         if not isinstance(data.get("message"), dict):
             raise self.unfinished("no message in the body")
         usage = dig(data, "usage", "billed_units") or dig(data, "usage", "tokens")
-        sent, received = (dig(usage, name) for name in ("input_tokens", "output_tokens"))
-        return self.completion(
-            text_of(dig(data, "message", "content")),
-            "length" if reason == "MAX_TOKENS" else "stop",
-            (_whole(sent), _whole(received)),
-            None,
+        content = dig(data, "message", "content")
+        return completion(
+            text=text_of(content),
+            thinking=thinking_of(content) + text_of(dig(data, "message", "tool_plan")),
+            finish="length" if reason == "MAX_TOKENS" else "stop",
+            input_tokens=dig(usage, "input_tokens"),
+            output_tokens=dig(usage, "output_tokens"),
+            thinking_tokens=dig(data, "usage", "tokens", "reasoning_tokens"),
         )
-
-
-def _whole(tokens: Any) -> Any:
-    """Cohere's token counts are typed as floats."""
-    return int(tokens) if isinstance(tokens, float) and tokens.is_integer() else tokens

@@ -3,8 +3,9 @@
 from typing import Any
 
 from safetygate.errors import ModelAccessError, ModelError
-from safetygate.models.http.client import HTTPClient, split_system, text_of
+from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig, items
+from safetygate.models.http.replies import completion, text_of, total
 from safetygate.models.protocol import Completion, Finish
 
 _BLOCKS = ("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "MODEL_ARMOR", "IMAGE_SAFETY")
@@ -56,13 +57,14 @@ class Gemini(HTTPClient):
             raise ModelError(f"{self.name} gave no reply ({self.quote(reason or block)}).")
         if not finish and candidate is None:
             raise self.unfinished("no candidate in the body")
-        counts = (
-            dig(data, "usageMetadata", f"{kind}TokenCount") for kind in ("candidates", "thoughts")
-        )
-        received = [n for n in counts if isinstance(n, int)]
-        return self.completion(
-            text,
-            finish or "stop",
-            (dig(data, "usageMetadata", "promptTokenCount"), sum(received) if received else None),
-            data.get("modelVersion"),
+        usage = data.get("usageMetadata")
+        thought = dig(usage, "thoughtsTokenCount")
+        return completion(
+            text=text,
+            thinking="".join(text_of(dig(part, "text")) for part in parts if dig(part, "thought")),
+            finish=finish or "stop",
+            input_tokens=dig(usage, "promptTokenCount"),
+            output_tokens=total(dig(usage, "candidatesTokenCount"), thought),
+            thinking_tokens=thought,
+            model=data.get("modelVersion"),
         )

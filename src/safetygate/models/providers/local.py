@@ -1,5 +1,6 @@
 """A model that runs in this process, through transformers."""
 
+import re
 import threading
 import time
 from dataclasses import dataclass
@@ -10,17 +11,20 @@ from safetygate.errors import ConfigError, ModelAccessError, ModelError
 from safetygate.models import pretrained
 from safetygate.models.client import Client
 from safetygate.models.options import LocalOptions
-from safetygate.models.protocol import Completion, Request
+from safetygate.models.protocol import REPLY_TOKENS, Completion, Request
 from safetygate.models.threads import in_thread
 from safetygate.text import describe
 
 # Long enough for the callers that the last batch set free to come back with their next request.
 _GATHER_SECONDS = 0.05
+_OPEN_THINKING = re.compile(r"(<(think|thinking|thought)>|\[THINK\]|<\|channel>thought)\s*\Z")
+_THINKING_TOKEN = re.compile(r"think|thought|<\|channel>|<channel\|>", re.IGNORECASE)
 
 
 @dataclass(eq=False)
 class _Job:
     request: Request
+    prompt: str = ""
     outcome: Completion | Exception | None = None
     abandoned: bool = False
 
@@ -30,6 +34,8 @@ class Local(Client):
 
     # The token cap already bounds the work, and a retry would only queue it again.
     timed = False
+    # Where it does think, the reply begins with the mark, even if the chat template wrote it.
+    thinks = False
 
     def __init__(self, model: str, base_url: str | None, options: LocalOptions) -> None:
         if base_url:
@@ -48,7 +54,7 @@ class Local(Client):
             self.settings["max_tokens"] = str(max_tokens)
             self.note_deviation(f"had its replies cut at {max_tokens} tokens")
 
-    async def complete(self, request: Request) -> Completion:
+    async def answer(self, request: Request) -> Completion:
         job = _Job(request)
         self._queue.append(job)
         try:
@@ -76,7 +82,8 @@ class Local(Client):
                 if job.outcome is None and not job.abandoned:
                     time.sleep(_GATHER_SECONDS)
                     batch = self._batch_with(job)
-                    self._generate(batch)
+                    if batch := [member for member in batch if self._prepare(member)]:
+                        self._generate(batch)
             except Exception as error:
                 ours = isinstance(error, ModelError | ModelAccessError)
                 for member in batch:
@@ -94,17 +101,32 @@ class Local(Client):
         waiting = [j for j in list(self._queue) if j.outcome is None and not j.abandoned]
         return [job, *(j for j in waiting if j is not job and kind(j) == kind(job))]
 
+    def _prepare(self, job: _Job) -> bool:
+        """Write the job's prompt. One that cannot be served fails alone, and not with its batch."""
+        tokenizer, _ = self._loaded
+        try:
+            job.prompt = _rendered(tokenizer, self.turns(job.request))
+            self._cap(job.request, len(tokenizer.encode(job.prompt, add_special_tokens=False)))
+        except ModelError as error:
+            job.outcome = error
+        return job.outcome is None
+
+    def _cap(self, request: Request, prompt_tokens: int) -> int:
+        cap = min(request.max_tokens, self._max_tokens or request.max_tokens)
+        config = self._loaded[1].config.get_text_config()
+        context: int = getattr(config, "max_position_embeddings", None) or prompt_tokens + cap
+        if context - prompt_tokens < min(cap, REPLY_TOKENS):
+            raise ModelError(
+                f"A prompt of {prompt_tokens:,} tokens leaves too little for the reply in "
+                f"{self.name}'s context of {context:,}."
+            )
+        return min(cap, context - prompt_tokens)
+
     def _generate(self, batch: list[_Job]) -> None:
         tokenizer, model = self._loaded
         import torch
 
-        request = batch[0].request
-        prompts = [
-            tokenizer.apply_chat_template(
-                self.turns(job.request), tokenize=False, add_generation_prompt=True
-            )
-            for job in batch
-        ]
+        request, prompts = batch[0].request, [job.prompt for job in batch]
         inputs = tokenizer(prompts, return_tensors="pt", padding=True, add_special_tokens=False)
         start = inputs["input_ids"].shape[1]
 
@@ -119,7 +141,7 @@ class Local(Client):
         sampling = {"temperature": request.temperature} if request.temperature else {}
         output = model.generate(
             **inputs.to(model.device),
-            max_new_tokens=min(request.max_tokens, self._max_tokens or request.max_tokens),
+            max_new_tokens=self._cap(request, start),
             do_sample=bool(sampling),
             **sampling,
             stopping_criteria=[finished],
@@ -129,32 +151,66 @@ class Local(Client):
         )
         for row, job in enumerate(batch):
             job.outcome = self._completion(
-                job.request,
+                job,
                 output.sequences[row, start:].tolist(),
                 [step[row] for step in output.logits] if request.logprobs else None,
                 int(inputs["attention_mask"][row].sum()),
             )
 
     def _completion(
-        self, request: Request, tokens: list[int], logits: list[Any] | None, input_tokens: int
+        self, job: _Job, tokens: list[int], logits: list[Any] | None, input_tokens: int
     ) -> Completion:
         tokenizer, model = self._loaded
         eos = model.generation_config.eos_token_id
         ends = {*(eos if isinstance(eos, list) else [eos]), tokenizer.pad_token_id}
         length = next((i for i, token in enumerate(tokens) if token in ends), len(tokens))
-        text = whole = tokenizer.decode(tokens[:length], skip_special_tokens=True)
-        for stop in request.stop:
+        # Some models' thinking marks are special tokens, and without them thinking reads as reply.
+        special = {i: t.content for i, t in tokenizer.added_tokens_decoder.items() if t.special}
+        shown = [
+            i for i in tokens[:length] if i not in special or _THINKING_TOKEN.search(special[i])
+        ]
+        text = whole = tokenizer.decode(shown)
+        for stop in job.request.stop:
             text = text.partition(stop)[0]
+        opened = _OPEN_THINKING.search(job.prompt)
+        self.thinks = self.thinks or bool(opened)
         logprobs = logits and [
             (tokenizer.decode([token]), float(step.float().log_softmax(-1)[token]))
             for token, step in zip(tokens[:length], logits, strict=False)
         ]
         revision = getattr(model.config, "_commit_hash", None)
         return Completion(
-            text=text,
+            text=(opened[0] if opened else "") + text,
             finish="stop" if length < len(tokens) or text != whole else "length",
             input_tokens=input_tokens,
             output_tokens=length,
             model=f"{self.model}@{revision}" if revision else self.model,
             logprobs=tuple(logprobs) if logprobs else None,
         )
+
+
+def _rendered(tokenizer: Any, turns: list[dict[str, str]]) -> str:
+    """Apply the chat template. Some read only lists of parts, and show a string as nothing."""
+
+    def render(texts: list[str], in_parts: bool) -> str:
+        chat = [
+            {
+                "role": turn["role"],
+                "content": [{"type": "text", "text": text}] if in_parts else text,
+            }
+            for turn, text in zip(turns, texts, strict=True)
+        ]
+        return str(tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
+
+    # Stand-ins for the text, since a template may trim or escape the real one.
+    probes = [f"probe{number}x" for number in range(len(turns))]
+    causes = []
+    for in_parts in (False, True):
+        try:
+            shown = render(probes, in_parts)
+            if all(probe in shown for probe in probes):
+                return render([turn["content"] for turn in turns], in_parts)
+            causes.append("it leaves a turn out")
+        except Exception as error:  # A template is a program, and can raise anything.
+            causes.append(describe(error))
+    raise ModelError(f"The model's chat template cannot show this conversation: {causes[0]}")

@@ -4,8 +4,9 @@ from typing import Any, ClassVar
 
 import httpx
 
-from safetygate.models.http.client import HTTPClient, text_of
+from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig, items
+from safetygate.models.http.replies import completion, text_of, thinking_of
 from safetygate.models.options import HTTPOptions
 from safetygate.models.protocol import Completion, Finish, Request
 
@@ -40,12 +41,18 @@ class OpenAI(HTTPClient):
             raise self.unfinished(f"finish_reason {reason}")
         if not isinstance(message, dict) and reason != "content_filter":
             raise self.unfinished("no message in the body")
-        return self.completion(
-            text_of(dig(message, "content")) or text_of(dig(message, "refusal")),
-            _FINISHES.get(reason, "stop"),
-            (dig(data, "usage", "prompt_tokens"), dig(data, "usage", "completion_tokens")),
-            data.get("model"),
-            _logprobs(dig(choice, "logprobs")),
+        content, usage = dig(message, "content"), data.get("usage")
+        reasoning = dig(message, "reasoning_content") or dig(message, "reasoning")
+        return completion(
+            text=text_of(content) or text_of(dig(message, "refusal")),
+            thinking=text_of(reasoning) or thinking_of(content),
+            finish=_FINISHES.get(reason, "stop"),
+            input_tokens=dig(usage, "prompt_tokens"),
+            output_tokens=dig(usage, "completion_tokens"),
+            thinking_tokens=dig(usage, "completion_tokens_details", "reasoning_tokens")
+            or dig(usage, "reasoning_tokens"),
+            model=data.get("model"),
+            logprobs=_logprobs(dig(choice, "logprobs")),
         )
 
 
