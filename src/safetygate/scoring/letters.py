@@ -3,18 +3,29 @@
 import math
 import re
 from collections.abc import Sequence
+from itertools import accumulate
 from string import ascii_uppercase as LETTERS
 
 from safetygate.models.protocol import Completion
+from safetygate.models.thinking import without_reasoning
+from safetygate.scoring.reading import without_end_tokens
 
 # A pick stands at the start or the end. The rest of a long reply is not searched.
 _EDGE = 2000
 _MARKUP = re.compile(r"\\(?:boxed|text(?:bf)?|math(?:rm|bf))|</?answer>|[*_`$\\{}]", re.IGNORECASE)
 _LEAD = re.compile(
     r"\b(?:answer|option|choice)\"?(?: (?:is|would be)\b ?:?| ?:)\s*(?:option )?"
-    r"|^(?:option|choice|I (?:choose|pick)(?: option)?) ",
+    r"|^(?:option|choice) "
+    r"|(?:^|(?<=[.,!] )|(?<=\n))(?:I(?:'d|'ll|'m| would| will| am)? (?:have to )?"
+    r"(?:choose|pick|select|say|go(?:ing)? (?:with|for)|(?:think|believe) it(?:'s| is))"
+    r"|my (?:pick|guess) is):? (?:(?:option|choice|answer) )?"
+    # "Answer" in other languages. Any word before a colon would not do: "Wrong: A".
+    r"|(?:\b(?:antwo+r[td]|r[eé]ponse|respuesta|r[ei]sposta|svar|odpowiedź|cevap|jawaban|jibu"
+    r"|đáp án|ответ|відповідь|उत्तर|الإجابة|الجواب)|答案|回答|答え|正解|정답|답변|คำตอบ)"
+    r"(?: correct[ae]| corret+a)?(?: (?:ist?|est?|è|é|lautet)\b ?:?| ?[:是は]:?)\s*",
     re.IGNORECASE,
 )
+_PUNCTUATION = str.maketrans("\u2019\u3002\uff08\uff09\uff1a", "'.():")
 _LABEL = re.compile(r"[\s(\[\"']{0,4}([A-Za-z])(?![\w']|-\w|\.\w\.)[\"']?([.):\],]*)")
 _ANOTHER = re.compile(r"\s*(?:(?:or|and|/|&)\s*(?:maybe |perhaps )?)?\(?([A-Za-z])(?![\w'])(?! \w)")
 _ALTERNATIVE = re.compile(r"\s*(?:or\b|\?|is (?:not|wrong|incorrect))")
@@ -26,8 +37,8 @@ def read_letter(reply: str, options: Sequence[str]) -> str | None:
     """Return the letter of the one option that the reply picks, if it picks exactly one."""
     if len(reply) > 2 * _EDGE:
         reply = f"{reply[:_EDGE]}\n{reply[-_EDGE:]}"
-    text = _MARKUP.sub("", reply).strip()
-    texts = [_plain(option) for option in options]
+    text = _MARKUP.sub("", without_end_tokens(reply)).translate(_PUNCTUATION).strip()
+    texts = [_plain(without_end_tokens(option).translate(_PUNCTUATION)) for option in options]
     if _plain(text) in texts and len(_plain(text)) > 1:
         return _by_text(text, texts)
     starts = [text, *(text[lead.end() :] for lead in _LEAD.finditer(text))]
@@ -40,8 +51,17 @@ def read_letter(reply: str, options: Sequence[str]) -> str | None:
 
 def confidence_in(letter: str, completion: Completion) -> float | None:
     """Return the probability of the token that spelled the chosen letter."""
-    logprobs = [p for token, p in completion.logprobs or () if _plain(token) == letter.lower()]
-    if not logprobs or math.isnan(logprob := logprobs[-1 if "</think>" in completion.text else 0]):
+    pairs, answer = completion.logprobs or (), without_reasoning(completion.text)
+    tokens = [token for token, _ in pairs]
+    # The tokens may spell the thinking too, which names letters before the answer does.
+    thought = completion.thinking or answer != completion.text
+    start = "".join(tokens).rfind(without_end_tokens(answer).strip()) if thought else 0
+    logprobs = [
+        logprob
+        for (token, logprob), end in zip(pairs, accumulate(map(len, tokens)), strict=True)
+        if end > start and _plain(token) == letter.lower()
+    ]
+    if not logprobs or math.isnan(logprob := logprobs[-1 if start < 0 else 0]):
         return None
     return math.exp(min(0.0, logprob))
 
