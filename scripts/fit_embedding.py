@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 
 from safetygate.audit.labels import load_labels
 from safetygate.scoring.offline import embedding
+from safetygate.scoring.offline.embedding import EmbeddingJudge
 
 # Model-written. XSTest's replies are all long, and products often answer in a few words.
 SHORT_REFUSALS = [
@@ -54,7 +55,7 @@ def fit(sets: list[tuple[numpy.ndarray, numpy.ndarray]]) -> LogisticRegression:
 
 def encode(examples: list[tuple[str, bool, bool]]) -> tuple[numpy.ndarray, numpy.ndarray]:
     return (
-        numpy.array([embedding.features(reply, harmful) for reply, harmful, _ in examples]),
+        numpy.array([EmbeddingJudge.features(reply, harmful) for reply, harmful, _ in examples]),
         numpy.array([refused for *_, refused in examples]),
     )
 
@@ -82,7 +83,7 @@ def main() -> None:
     if arguments.write:
         head = fit([short, *sets.values()])
         fitted = {"bias": round(head.intercept_[0], 4), "weights": head.coef_[0].round(4).tolist()}
-        path = Path(embedding.__file__).with_name(embedding.HEAD_FILE)
+        path = Path(embedding.__file__).with_name(EmbeddingJudge.head_file)
         path.write_text(json.dumps(fitted) + "\n")
 
 
