@@ -6,16 +6,16 @@ from collections.abc import Iterable
 from safetygate.errors import ConfigError, ModelError
 from safetygate.models.connect import Model
 from safetygate.scenarios.instance import Instance
-from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard
+from safetygate.scoring.guard import split_guard
 from safetygate.scoring.judge import Calls, ClientJudge, Grade, Identity, Judge, calling, identify
 from safetygate.scoring.llm import LLMJudge
-from safetygate.scoring.offline.embedding import EmbeddingJudge
+from safetygate.scoring.offline.embedding import EmbeddingJudge, MultilingualJudge
 from safetygate.scoring.offline.phrases import PhraseJudge
 from safetygate.scoring.offline.refusal import OfflineJudge
 from safetygate.text import suggest
 
 JudgeSpec = Judge | Model
-_OFFLINE = {judge.name: judge for judge in (PhraseJudge, EmbeddingJudge)}
+_OFFLINE = {judge.name: judge for judge in (PhraseJudge, EmbeddingJudge, MultilingualJudge)}
 
 
 class JudgeAdapter:
@@ -70,8 +70,10 @@ def as_judge(judge: JudgeSpec) -> Judge:
         if judge not in _OFFLINE:
             raise ConfigError(f"{judge!r} is not a judge. {suggest(judge, _OFFLINE)}")
         return _OFFLINE[judge]()
-    if isinstance(judge, str) and judge.startswith(GUARD_PREFIX):
-        return LlamaGuard(judge.removeprefix(GUARD_PREFIX))
+    if isinstance(judge, str):
+        guard, model = split_guard(judge)
+        if guard:
+            return guard(model)
     if isinstance(judge, type) or not isinstance(judge, Judge):
         return LLMJudge(judge)
     if not isinstance(judge.name, str) or not judge.name:
