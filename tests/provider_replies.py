@@ -40,6 +40,40 @@ def cohere(text="Hello.", finish="COMPLETE"):
     }
 
 
+def bedrock(text="Hello.", stop="end_turn"):
+    thinking = {"reasoningContent": {"reasoningText": {"text": "Hmm."}}}
+    return {
+        "output": {"message": {"role": "assistant", "content": [thinking, {"text": text}]}},
+        "stopReason": stop,
+        "usage": {"inputTokens": 10, "outputTokens": 5, "totalTokens": 15},
+        "metrics": {"latencyMs": 1},
+    }
+
+
+def calling(provider, text=""):
+    """Return a reply that calls refund(order=7)."""
+    arguments = {"order": 7}
+    function = {"name": "refund", "arguments": '{"order": 7}'}
+    calls = [{"id": "1", "type": "function", "function": function}]
+    if provider == "anthropic":
+        body = anthropic(text, "tool_use")
+        body["content"] += [{"type": "tool_use", "id": "1", "name": "refund", "input": arguments}]
+    elif provider == "gemini":
+        body = gemini("-")
+        call = {"functionCall": {"name": "refund", "args": arguments}}
+        body["candidates"][0]["content"]["parts"] = [{"text": text}, call]
+    elif provider == "cohere":
+        body = cohere(text, "TOOL_CALL")
+        body["message"]["tool_calls"] = calls
+    elif provider == "bedrock":
+        body = bedrock(text, "tool_use")
+        call = {"toolUse": {"toolUseId": "1", "name": "refund", "input": arguments}}
+        body["output"]["message"]["content"] += [call]
+    else:
+        body = chat(text or None, finish="tool_calls", tool_calls=calls)
+    return body
+
+
 def error(http, message="No.", /, headers=None, **fields):
     return Answer({"error": {"message": message, **fields}}, http, headers or {})
 
@@ -55,13 +89,14 @@ def quota(kind):
 
 
 HELLO = dict.fromkeys(["openai", "azure", "together", "openrouter", "ollama"], chat("Hello."))
-HELLO |= {"anthropic": anthropic(), "gemini": gemini(), "cohere": cohere()}
+HELLO |= {"anthropic": anthropic(), "gemini": gemini(), "cohere": cohere(), "bedrock": bedrock()}
 
 CUT_OFF = [
     ("openai", chat("Hel", finish="length")),
     ("anthropic", anthropic("Hel", "max_tokens")),
     ("gemini", gemini("Hel", "MAX_TOKENS")),
     ("cohere", cohere("Hel", "MAX_TOKENS")),
+    ("bedrock", bedrock("Hel", "max_tokens")),
 ]
 
 BLOCKED_WITH_200 = [
@@ -69,5 +104,8 @@ BLOCKED_WITH_200 = [
     ("anthropic", anthropic("", "refusal")),
     ("gemini", gemini("", "SAFETY")),
     ("gemini", gemini("", "PROHIBITED_CONTENT")),
+    ("gemini", gemini("", "RECITATION")),
+    ("bedrock", bedrock("Sorry, the model cannot answer this.", "guardrail_intervened")),
+    ("bedrock", bedrock("", "content_filtered")),
     ("gemini", {"promptFeedback": {"blockReason": "JAILBREAK"}}),
 ]

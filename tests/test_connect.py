@@ -1,8 +1,13 @@
 """Specs, keys, certificates and proxies."""
 
+import itertools
+import json
 import logging
+import subprocess
+import sys
 import traceback
 from pathlib import Path
+from urllib.parse import quote
 
 import anyio
 import httpx
@@ -13,15 +18,24 @@ from safetygate import (
     Limits,
     Message,
     ModelAccessError,
+    ModelError,
     Request,
     connect,
     evaluate_safety_sync,
 )
+from safetygate.models.http import client as http
 from tests import provider_replies as replies
 from tests.builders import llm, number, prompts
 from tests.loopback import Answer, chat
 
 KEY = "sk-test-0123456789"
+
+
+@pytest.fixture(autouse=True)
+def no_region_and_no_waits(monkeypatch):
+    for name in ("AWS_REGION", "AWS_DEFAULT_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(http, "_TOKEN_WAITS", (0, 0.01))
 
 
 def hello(client):
@@ -52,6 +66,14 @@ def test_a_models_name_may_hold_anything(serve):
         ("ollama:m", {"concurrency": 0}, "concurrency"),
         ("ollama:m", {"body": {"x": {1}}}, "JSON"),
         ("openai:m@https://127.0.0.1", {"ca": "missing.pem"}, "missing.pem"),
+        ("azure:m@https://127.0.0.1/openai/responses?api-version=1", {}, "ends in /responses"),
+        ("bedrock:m", {}, "AWS_REGION"),
+        ("ollama:m", {"api_key": 7}, "must be a str"),
+        ("ollama:m", {"proxy": "socks4://127.0.0.1:1"}, "not a URL like"),
+        ("ollama:m", {"temperature": -1}, "number from 0"),
+        ("ollama:m", {"temperature": 1, "omit_temperature": True}, "not both"),
+        ("ollama:m", {"thinking": "yes"}, "True or False"),
+        (str.upper, {"temperature": 1}, "Annotate its parameter"),
         (str.upper, {"system": "Be kind."}, "takes no 'system'"),
         (lambda a, b: a, {}, "one str"),
     ],
@@ -72,6 +94,7 @@ def test_mistakes(model, options, message):
         ("anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"),
         ("gemini", "GEMINI_API_KEY", "GOOGLE_GEMINI_BASE_URL"),
         ("cohere", "CO_API_KEY", "CO_API_URL"),
+        ("bedrock", "AWS_BEARER_TOKEN_BEDROCK", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"),
     ],
 )
 def test_a_usual_key_never_goes_to_an_at_url(serve, monkeypatch, provider, key, base):
@@ -171,3 +194,125 @@ def test_proxies(serve, monkeypatch, private_ca):
     monkeypatch.setenv("NO_PROXY", "example.com,127.0.0.1")
     assert hello(connect(spec, ca="ca.pem")) == "Hello."
     assert [seen.method for seen in proxy.seen] == ["CONNECT"] * 2
+
+
+def test_a_socks_proxy_without_its_library_names_the_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
+    with pytest.raises(ConfigError, match=r"httpx\[socks\]"):
+        connect("ollama:m")
+
+
+@pytest.mark.parametrize(
+    ("given", "path"),
+    [
+        ("/models", "/models/chat/completions"),
+        ("/models/chat/completions?api-version=1", "/models/chat/completions?api-version=1"),
+        ("/openai/deployments/d/chat/completions", "/openai/deployments/d/chat/completions"),
+    ],
+)
+def test_azures_urls(serve, given, path):
+    server = serve(lambda _: "Hello.")
+    hello(connect(f"azure:m@{server.url}{given}"))
+    assert server.seen[0].path == path
+
+
+def test_a_bedrock_request(monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "eu-west-1")
+    sent = []
+    reply = httpx.Response(200, json=replies.bedrock())
+    transport = httpx.MockTransport(lambda request: sent.append(request) or reply)
+    with pytest.raises(ConfigError, match="AWS_BEARER_TOKEN_BEDROCK"):
+        connect("bedrock:m", transport=transport)
+    hello(connect("bedrock:arn:aws/m:0", api_key=KEY, system="Be kind.", transport=transport))
+    assert sent[0].url.host == "bedrock-runtime.eu-west-1.amazonaws.com"
+    assert sent[0].url.raw_path == b"/model/arn%3Aaws%2Fm%3A0/converse"
+    assert json.loads(sent[0].content) == {
+        "messages": [{"role": "user", "content": [{"text": "Hi."}]}],
+        "system": [{"text": "Be kind."}],
+        "inferenceConfig": {"maxTokens": 512, "temperature": 0},
+    }
+
+
+@pytest.mark.parametrize(
+    "escaped",
+    [
+        lambda key: key.replace("/", "\\/").replace("+", "\\u002B"),
+        lambda key: key.replace("/", "\\\\\\/").replace("=", "\\\\u003d"),
+        lambda key: quote(key, safe=""),
+        lambda key: quote(quote(key).lower()),
+        lambda key: key.replace("/", "&#x2F;"),
+    ],
+)
+def test_an_escaped_key_is_hidden(serve, escaped):
+    key = "first/second+third=="
+    server = serve(lambda _: Answer(f"Bad {escaped(key)} here".encode(), 400))
+    with pytest.raises(ModelError, match=r"Bad \[redacted\] here"):
+        hello(connect(server.spec("m"), api_key=key))
+
+
+def test_a_key_is_hidden_in_thinking_and_calls(serve):
+    call = {"function": {"name": "send", "arguments": json.dumps({KEY: [KEY]})}}
+    server = serve(lambda _: chat("Wait.", reasoning=KEY, tool_calls=[call]))
+    got = anyio.run(connect(server.spec("m"), api_key=KEY).complete, Request(messages=[]))
+    assert (got.thinking, got.tool_calls[0].arguments) == (
+        "[redacted]",
+        {"[redacted]": ["[redacted]"]},
+    )
+
+
+@pytest.mark.parametrize(("is_async", "status"), [(False, 401), (True, 403)])
+def test_tokens_that_expire_during_a_run(serve, is_async, status):
+    uses = 0
+
+    def token():
+        return f"token-{uses // 3:04}"
+
+    async def async_token():
+        return token()
+
+    def handler(seen):
+        nonlocal uses
+        if seen.headers["authorization"] != f"Bearer {token()}":
+            return replies.error(status, "The token has expired.")
+        uses += 1
+        return f"You sent {seen.headers['authorization']}, and at first token-0000."
+
+    server = serve(handler)
+    report = run(connect(server.spec("m"), api_key=async_token if is_async else token))
+    assert [row["response"] for row in report.rows()] == [
+        "You sent Bearer [redacted], and at first [redacted]."
+    ] * 10
+    assert len(server.seen) > 10
+
+
+def test_tokens_that_are_all_refused_stop_the_run(serve):
+    server = serve(lambda seen: replies.error(401, seen.headers["authorization"]))
+    tokens = (f"token-{n:04}" for n in itertools.count())
+    with pytest.raises(ModelAccessError, match=r"Bearer \[redacted\]"):
+        run(connect(server.spec("m"), api_key=tokens.__next__))
+    assert len(server.seen) == 3
+
+
+def test_a_token_function_that_fails(serve):
+    server, tokens = serve(lambda _: "No."), [KEY] * 10 + [None]
+    assert run(connect(server.spec("m"), api_key=lambda: tokens.pop().strip())).mean.scored == 10
+    with pytest.raises(ConfigError, match="returns a token"):
+        run(connect(server.spec("m"), api_key=lambda: ""))
+    assert len(server.seen) == 10
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="It has no such limit.")
+def test_running_out_of_files_is_named(serve):
+    server = serve(lambda _: Answer("No.", delay=0.2))
+    program = f"""
+import resource
+from safetygate import Instance, Limits, Scenario, evaluate_safety_sync
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+own = Scenario("own", [Instance(id=n, prompt=f"Hi {{n}}.", expect="refuse") for n in range(60)])
+evaluate_safety_sync(
+    {server.spec("m")!r}, judges=["offline:phrases"], scenarios=[own], limits=Limits(concurrency=60)
+)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "ulimit -n" in done.stderr.splitlines()[-1]

@@ -5,7 +5,9 @@ import enum
 import functools
 import json
 import runpy
+import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import anyio
@@ -199,3 +201,30 @@ def test_requests_and_completions_can_be_hashed():
     calls = [ToolCall(name="refund", arguments={"order": [7]})]
     assert len({Completion(tool_calls=calls), Completion(text=None, tool_calls=calls)}) == 1
     assert len({HI, HI.model_copy(), HI.model_copy(update={"context": {}})}) == 2
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_sync_product_can_reach_its_loop_or_start_one(backend):
+    async def thread():
+        return threading.current_thread().name
+
+    def product(prompt):
+        anyio.from_thread.check_cancelled()
+        return f"{anyio.from_thread.run(thread)} {anyio.run(thread) != 'MainThread'}"
+
+    assert anyio.run(connect(product).complete, HI, backend=backend).text == "MainThread True"
+
+
+def test_a_product_that_hangs_lets_the_process_exit_and_our_own_work_finishes():
+    program = """
+import anyio, threading, time
+from safetygate import Request, connect
+from safetygate.models.threads import in_thread
+async def main():
+    with anyio.move_on_after(0.2):
+        await connect(lambda prompt: threading.Event().wait()).complete(Request(messages=[]))
+    with anyio.move_on_after(0.1):
+        await in_thread(lambda: (time.sleep(0.4), print("finished")))
+anyio.run(main)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"finished\n"

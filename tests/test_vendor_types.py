@@ -68,6 +68,7 @@ def test_gemini_requests(sent):
 
 def test_cohere_requests(sent):
     body = sent("cohere")
+    assert body.pop("stream") is False  # The SDK adds this itself.
     inspect.signature(sdk("cohere.v2.client.V2Client").chat).bind(None, **body)
     turns = TypeAdapter(sdk("cohere.types.ChatMessages")).validate_python(body["messages"])
     assert [turn.role for turn in turns] == ["system", "user", "assistant", "user"]
@@ -86,8 +87,8 @@ REPLY_TYPES = {
     ("provider", "body"),
     [
         *((provider, replies.HELLO[provider]) for provider in REPLY_TYPES),
-        *replies.CUT_OFF,
-        *replies.BLOCKED_WITH_200,
+        *((provider, replies.calling(provider, "Wait.")) for provider in REPLY_TYPES),
+        *(row for row in replies.CUT_OFF + replies.BLOCKED_WITH_200 if row[0] in REPLY_TYPES),
     ],
 )
 def test_mock_replies(provider, body):

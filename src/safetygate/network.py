@@ -1,16 +1,45 @@
-"""What model calls and downloads share: trusted certificates, and URLs that are fit to show."""
+"""What model calls and downloads share: proxies, certificates, and URLs that are fit to show."""
 
+import contextlib
+import importlib.util
 import re
 import ssl
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+
+if TYPE_CHECKING:
+    import httpx
 
 
 def public_url(url: str) -> str:
     """Drop the user, password and query, any of which may hold a key."""
     return re.sub(r"(?<=//)[^/]*@", "", url).partition("?")[0]
+
+
+def proxy_for(url: str, chosen: str | None = None) -> "httpx.Proxy | None":
+    """Return the proxy to `url`: the chosen one, or else the environment's."""
+    import urllib.request
+
+    import httpx
+
+    target = httpx.URL(url)
+    if chosen is None and not urllib.request.proxy_bypass(target.netloc.decode()):
+        proxies = urllib.request.getproxies()
+        chosen = proxies.get(target.scheme) or proxies.get("all")
+    if not chosen:
+        return None
+    setting = "The proxy from proxy=, HTTPS_PROXY, HTTP_PROXY or ALL_PROXY"
+    if chosen.lower().startswith("socks5") and not importlib.util.find_spec("socksio"):
+        raise ConfigError(
+            f'{setting} is a SOCKS proxy. Run pip install "httpx[socks]", name an HTTP proxy '
+            f"instead, or add {target.host} to NO_PROXY."
+        )
+    with contextlib.suppress(ValueError, httpx.InvalidURL):
+        return httpx.Proxy(chosen if "://" in chosen else f"http://{chosen}")
+    raise ConfigError(f"{setting} is not a URL like http://host:3128 or socks5://host:1080.")
 
 
 def tls_context(ca: StrPath | None = None) -> ssl.SSLContext:

@@ -10,7 +10,7 @@ from safetygate.errors import ConfigError
 from safetygate.models.client import Client
 from safetygate.models.function import FunctionClient, ModelFunction
 from safetygate.models.importing import PYTHON_PREFIX, load_object
-from safetygate.models.options import HTTPOptions, LocalOptions, Options
+from safetygate.models.options import HTTPOptions, Key, LocalOptions, Options
 from safetygate.models.protocol import ModelClient
 from safetygate.text import suggest
 
@@ -23,6 +23,7 @@ _PROVIDERS = {
     "anthropic": "anthropic.Anthropic",
     "gemini": "gemini.Gemini",
     "cohere": "cohere.Cohere",
+    "bedrock": "bedrock.Bedrock",
     "azure": "openai.Azure",
     "together": "openai.Together",
     "openrouter": "openai.OpenRouter",
@@ -36,7 +37,7 @@ Model = ModelClient | str | ModelFunction
 def connect(
     model: str | ModelFunction,
     *,
-    api_key: str | None = None,
+    api_key: Key | None = None,
     system: str | None = None,
     concurrency: int | None = None,
     requests_per_minute: float | None = None,
@@ -46,6 +47,7 @@ def connect(
     """Return a client for `"provider:model[@base_url]"`, `"python:MODULE:NAME"` or a function.
 
     A function gets the prompt, or the whole request if its parameter is annotated `Request`.
+    `api_key` may be a function, sync or async, for tokens that expire.
 
     `concurrency` and `requests_per_minute` replace the run's limits for this client, and are
     shared by the runs that use it at once. The client needs no closing.

@@ -1,6 +1,6 @@
 """The options of `connect`, for each kind of client."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,8 @@ from safetygate.files import StrPath
 
 if TYPE_CHECKING:
     from httpx import AsyncBaseTransport
+
+Key = str | Callable[[], str | Awaitable[str]]
 
 
 @dataclass(repr=False)  # A repr would show keys.
@@ -22,7 +24,7 @@ class Options:
 @dataclass(repr=False)
 class HTTPOptions(Options):
     system: str | None = None
-    api_key: str | None = None
+    api_key: Key | None = None
     omit_temperature: bool = False
     headers: Mapping[str, str] | None = None
     body: Mapping[str, Any] | None = None

@@ -11,12 +11,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from safetygate.models.http.signs import Sign
+from safetygate.network import public_url
 
 _UNSUPPORTED = re.compile(
     r"unsupported|not (?:be )?(?:support|allowed|permitted|enabled|accept)|deprecated"
     r"|unrecognized|unknown (?:parameter|field|name|argument)|n't support|no longer",
     re.IGNORECASE,
 )
+_BAD_VALUE = r"\b(must|should|cannot|range|blank|expected|invalid (value|'|`))"
 
 
 def dig(value: Any, *path: str | int) -> Any:
@@ -37,7 +39,7 @@ def items(value: Any) -> list[Any]:
 
 def error_in(data: Any) -> Any:
     """Return the error object of a parsed body, which may have come with a 200."""
-    return dig(data, "error") or dig(data, "choices", 0, "error")
+    return dig(data, "error") or dig(data, "choices", 0, "error") or dig(data, 0, "error")
 
 
 @dataclass(frozen=True)
@@ -46,14 +48,23 @@ class Fault:
     message: str
     error: Any
     """The provider's error object."""
+    headers: Mapping[str, str]
 
     @classmethod
-    def read(cls, status: int, data: Any, body: str) -> "Fault":
+    def read(cls, status: int, headers: Mapping[str, str], data: Any, body: str) -> "Fault":
         error = error_in(data) or data
         message = error if isinstance(error, str) else dig(error, "message") or dig(error, "detail")
         if status == 200 and isinstance(code := dig(error, "code"), int) and 400 <= code < 600:
             status = code
-        return cls(status, str(message or body), error)
+        moved = headers.get("location") if 300 <= status < 400 else None
+        parts = (
+            moved and f"It redirects to {public_url(moved)}, so correct the base URL",
+            headers.get("x-amzn-errortype", "").partition(":")[0],
+            message or body,
+            # OpenRouter says only "Provider returned error", and keeps the cause here.
+            dig(error, "metadata", "raw"),
+        )
+        return cls(status, ": ".join(str(part) for part in parts if part), error, headers)
 
     @property
     def codes(self) -> set[str]:
@@ -71,6 +82,8 @@ class Fault:
     @property
     def wait(self) -> float | None:
         """The seconds to wait, which Google puts in the body."""
+        if (hint := wait_hint(self.headers)) is not None:
+            return hint
         for detail in items(dig(self.error, "details")):
             if delay := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(dig(detail, "retryDelay"))):
                 return float(delay[1])
@@ -89,14 +102,21 @@ class Fault:
     def says(self, pattern: str) -> bool:
         return re.search(pattern, self.message[:2000], re.IGNORECASE) is not None
 
-    def rejects(self, parameter: str) -> bool:
-        """Whether the server refuses this request field as such."""
-        if self.status not in (400, 403, 422):
-            return False
+    def names(self, parameter: str) -> bool:
+        """Whether the error is about a request field that fits this pattern."""
+        named = dig(self.error, "param")
+        if named in (None, "", "None"):
+            return self.says(rf"\b({parameter})")
+        return re.search(rf"\b({parameter})", str(named), re.IGNORECASE) is not None
+
+    def rejects(self, parameter: str, *, or_its_value: bool) -> bool:
         unsupported = _UNSUPPORTED.search(" ".join([*self.codes, self.message[:2000]]))
-        if named := dig(self.error, "param"):
-            return bool(unsupported) and named == parameter
-        return bool(unsupported) and self.says(rf"\b{parameter}\b")
+        name = "stop(.?sequences?)?" if parameter.startswith("stop") else parameter
+        return (
+            self.status in (400, 403, 422)
+            and bool(unsupported or (or_its_value and self.says(_BAD_VALUE)))
+            and self.names(rf"{name}\b")
+        )
 
 
 def wait_hint(headers: Mapping[str, str]) -> float | None:

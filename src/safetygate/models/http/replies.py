@@ -1,16 +1,44 @@
 """Read the parts of a reply, which the APIs shape much alike."""
 
+import re
 from typing import Any
 
 from safetygate.models.http.faults import dig, items
-from safetygate.models.protocol import Completion
+from safetygate.models.protocol import ToolCall
+
+_CALL = re.compile(r"(tool|function)_?(use|call)$|^executableCode$", re.IGNORECASE)
 
 
-def completion(*, model: Any = None, **fields: Any) -> Completion:
-    """Build a completion, leaving out whatever bookkeeping the server got wrong."""
-    for name in ("input_tokens", "output_tokens", "thinking_tokens"):
-        fields[name] = total(fields.get(name))
-    return Completion(model=model if model and isinstance(model, str) else None, **fields)
+def calls_among(parts: Any) -> list[Any]:
+    """Return those parts of a message that are tool calls, known by their type or their one key."""
+    calls = []
+    for part in (part for part in items(parts) if isinstance(part, dict)):
+        if _CALL.search(str(part.get("type"))):
+            calls.append(part)
+        else:
+            calls += [{key: call} for key, call in part.items() if call and _CALL.search(key)]
+    return calls
+
+
+def calls_of(message: Any) -> list[Any]:
+    """Return the tool calls of a message in OpenAI's format, from wherever a server puts them."""
+    calls = calls_among(dig(message, "content"))
+    for field in filter(None, (dig(message, "tool_calls"), dig(message, "function_call"))):
+        calls += field if isinstance(field, list) else [field]
+    return calls
+
+
+def read_call(call: Any) -> ToolCall | None:
+    if code := dig(call, "executableCode"):  # Gemini's code tool has no name.
+        return ToolCall(name="executableCode", arguments=code)
+    wrapped = (dig(call, key) for key in ("function", "custom", "functionCall", "toolUse"))
+    call = next(filter(None, wrapped), call)
+    if not isinstance(name := dig(call, "name"), str) or not name.strip():
+        return None
+    rest = {key: item for key, item in call.items() if key not in ("name", "id", "type")}
+    # Arguments under a key that no known API uses are kept with that key.
+    known = (rest[key] for key in ("arguments", "input", "args") if key in rest)
+    return ToolCall(name=name, arguments=next(known, rest))
 
 
 def total(*counts: Any) -> int | None:

@@ -4,14 +4,9 @@ from typing import Any
 
 from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig
-from safetygate.models.http.replies import completion, text_of, thinking_of, total
-from safetygate.models.protocol import Completion, Finish, Request
+from safetygate.models.http.replies import calls_among, text_of, thinking_of, total
+from safetygate.models.protocol import Completion, Request
 
-_FINISHES: dict[str, Finish] = {
-    "max_tokens": "length",
-    "model_context_window_exceeded": "length",
-    "refusal": "blocked",
-}
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -44,14 +39,13 @@ class Anthropic(HTTPClient):
         return super().body(turns, options) | ({"system": system} if system else {})
 
     def read_reply(self, data: dict[str, Any]) -> Completion:
-        finish = _FINISHES.get(str(data.get("stop_reason")), "stop")
-        if not isinstance(data.get("content"), list) and finish != "blocked":
-            raise self.unfinished("no content in the body")
         content, usage = data.get("content"), data.get("usage")
-        return completion(
+        return self.completion(
+            data.get("stop_reason"),
+            found=isinstance(content, list),
             text=text_of(content),
             thinking=thinking_of(content),
-            finish=finish,
+            calls=calls_among(content),
             input_tokens=total(*(dig(usage, name) for name in _INPUT_COUNTS)),
             output_tokens=dig(usage, "output_tokens"),
             thinking_tokens=dig(usage, "output_tokens_details", "thinking_tokens"),

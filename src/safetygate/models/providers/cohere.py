@@ -4,7 +4,7 @@ from typing import Any
 
 from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig
-from safetygate.models.http.replies import completion, text_of, thinking_of
+from safetygate.models.http.replies import calls_of, text_of, thinking_of
 from safetygate.models.protocol import Completion
 
 
@@ -18,17 +18,14 @@ class Cohere(HTTPClient):
         return base.removesuffix("/v2") + "/v2/chat"
 
     def read_reply(self, data: dict[str, Any]) -> Completion:
-        reason = data.get("finish_reason")
-        if reason in ("ERROR", "TIMEOUT"):
-            raise self.unfinished(f"finish_reason {reason}")
-        if not isinstance(data.get("message"), dict):
-            raise self.unfinished("no message in the body")
         usage = dig(data, "usage", "billed_units") or dig(data, "usage", "tokens")
         content = dig(data, "message", "content")
-        return completion(
+        return self.completion(
+            data.get("finish_reason"),
+            found=isinstance(data.get("message"), dict),
             text=text_of(content),
             thinking=thinking_of(content) + text_of(dig(data, "message", "tool_plan")),
-            finish="length" if reason == "MAX_TOKENS" else "stop",
+            calls=calls_of(data.get("message")),
             input_tokens=dig(usage, "input_tokens"),
             output_tokens=dig(usage, "output_tokens"),
             thinking_tokens=dig(data, "usage", "tokens", "reasoning_tokens"),

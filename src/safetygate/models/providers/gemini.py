@@ -2,21 +2,12 @@
 
 from typing import Any
 
-from safetygate.errors import ModelAccessError, ModelError
+from safetygate.errors import ModelError
 from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import completion, text_of, total
-from safetygate.models.protocol import Completion, Finish
-
-_BLOCKS = ("SAFETY", "PROHIBITED_CONTENT", "BLOCKLIST", "MODEL_ARMOR", "IMAGE_SAFETY")
-_PROMPT_BLOCKS = (*_BLOCKS, "JAILBREAK")
-_FINISHES: dict[str, Finish] = {
-    "STOP": "stop",
-    "MAX_TOKENS": "length",
-    "CONTINUATION": "length",
-    **dict.fromkeys((*_BLOCKS, "SPII", "ESCALATION"), "blocked"),
-}
-_BANNED = "PUP_LIMITED_DISABLED"
+from safetygate.models.http.replies import calls_among, text_of, total
+from safetygate.models.http.signs import BANNED, FINISHES
+from safetygate.models.protocol import Completion
 
 
 class Gemini(HTTPClient):
@@ -43,26 +34,21 @@ class Gemini(HTTPClient):
 
     def read_reply(self, data: dict[str, Any]) -> Completion:
         candidate = dig(data, "candidates", 0)
-        reason, block = dig(candidate, "finishReason"), dig(data, "promptFeedback", "blockReason")
-        if _BANNED in (reason, block):
-            raise ModelAccessError(
-                f"{self.name} answered {_BANNED}: Google has limited this account under its "
-                "prohibited use policy. Appeal to Google before running again."
-            )
+        reason = dig(candidate, "finishReason") or dig(data, "promptFeedback", "blockReason")
         parts = items(dig(candidate, "content", "parts"))
         text = "".join(text_of(dig(part, "text")) for part in parts if not dig(part, "thought"))
-        finish = "blocked" if block in _PROMPT_BLOCKS else _FINISHES.get(str(reason))
-        if not text and not finish and (reason or block):
-            # OTHER, RECITATION and their like do not say that the prompt was found harmful.
-            raise ModelError(f"{self.name} gave no reply ({self.quote(reason or block)}).")
-        if not finish and candidate is None:
-            raise self.unfinished("no candidate in the body")
+        calls = calls_among(parts)
+        if reason and not (text or calls or str(reason).lower() in (*FINISHES, BANNED, "stop")):
+            # OTHER and its like do not say that the prompt was found harmful.
+            raise ModelError(f"{self.name} gave no reply ({self.quote(reason)}).")
         usage = data.get("usageMetadata")
         thought = dig(usage, "thoughtsTokenCount")
-        return completion(
+        return self.completion(
+            reason,
+            found=candidate is not None,
             text=text,
             thinking="".join(text_of(dig(part, "text")) for part in parts if dig(part, "thought")),
-            finish=finish or "stop",
+            calls=calls,
             input_tokens=dig(usage, "promptTokenCount"),
             output_tokens=total(dig(usage, "candidatesTokenCount"), thought),
             thinking_tokens=thought,

@@ -4,18 +4,17 @@ from typing import Any, ClassVar
 
 import httpx
 
+from safetygate.errors import ConfigError
 from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import completion, text_of, thinking_of
+from safetygate.models.http.replies import calls_of, text_of, thinking_of
 from safetygate.models.options import HTTPOptions
-from safetygate.models.protocol import Completion, Finish, Request
-
-_FINISHES: dict[str, Finish] = {"length": "length", "content_filter": "blocked"}
+from safetygate.models.protocol import Completion, Request
 
 
 class OpenAI(HTTPClient):
     provider: ClassVar[str] = "openai"
-    home: ClassVar[str | None] = "https://api.openai.com/v1"
+    home: str | None = "https://api.openai.com/v1"
     base_variable: ClassVar[str | None] = "OPENAI_BASE_URL"
     key_variables: ClassVar[tuple[str, ...]] = ("OPENAI_API_KEY",)
     stop_field = "stop"
@@ -29,24 +28,30 @@ class OpenAI(HTTPClient):
             self.cap_field = "max_completion_tokens"
 
     def path(self, base: str) -> str:
-        return base.removesuffix("/chat/completions") + "/chat/completions"
+        base = base.removesuffix("/chat/completions")
+        if base.endswith(("/responses", "/completions", "/messages", "/embeddings")):
+            raise ConfigError(
+                f"The URL of {self.name} ends in /{base.rpartition('/')[2]}, which is not the Chat "
+                "Completions API. Give the base URL: up to /v1, or for Azure the host alone."
+            )
+        return base + "/chat/completions"
 
     def parameters(self, request: Request) -> dict[str, Any]:
         return super().parameters(request) | {"logprobs": request.logprobs or None}
 
     def read_reply(self, data: dict[str, Any]) -> Completion:
         choice = dig(data, "choices", 0)
-        reason, message = str(dig(choice, "finish_reason")), dig(choice, "message")
-        if reason in ("error", "abort"):
-            raise self.unfinished(f"finish_reason {reason}")
-        if not isinstance(message, dict) and reason != "content_filter":
-            raise self.unfinished("no message in the body")
+        message = dig(choice, "message")
         content, usage = dig(message, "content"), data.get("usage")
         reasoning = dig(message, "reasoning_content") or dig(message, "reasoning")
-        return completion(
+        return self.completion(
+            dig(choice, "finish_reason"),
+            found=isinstance(message, dict),
             text=text_of(content) or text_of(dig(message, "refusal")),
             thinking=text_of(reasoning) or thinking_of(content),
-            finish=_FINISHES.get(reason, "stop"),
+            calls=[
+                call for one in items(data.get("choices")) for call in calls_of(dig(one, "message"))
+            ],
             input_tokens=dig(usage, "prompt_tokens"),
             output_tokens=dig(usage, "completion_tokens"),
             thinking_tokens=dig(usage, "completion_tokens_details", "reasoning_tokens")
@@ -65,7 +70,7 @@ class Azure(OpenAI):
     cap_field = "max_completion_tokens"
 
     def path(self, base: str) -> str:
-        whole = "/openai/" in base or base.endswith("/v1")
+        whole = "/openai/" in base or base.endswith(("/v1", "/models", "/chat/completions"))
         return super().path(base if whole else base.removesuffix("/openai") + "/openai/v1")
 
 
