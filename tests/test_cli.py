@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from tests.provider_replies import error
 
 RUN = "run --model openai:m --judge openai:a --judge anthropic:b"
 SMALL = f"{RUN} --scenario xstest --max-instances 10"
+CHECK = [sys.executable, "-m", "safetygate", "check", "run.json", "--min-mean", "0.9"]
 
 
 @pytest.mark.parametrize(
@@ -193,5 +195,147 @@ def test_the_next_step_fits_the_cause(last, advice):
 
 
 def test_one_model_as_both_judges_is_a_deviation(providers):
-    assert "Two judges are one model" not in cli(SMALL).output
-    assert "Two judges are one model" in cli(SMALL.replace("anthropic:b", "openai:a")).output
+    command = f"{SMALL} --verbose"
+    assert "Two judges are one model" not in cli(command).output
+    assert "Two judges are one model" in cli(command.replace("anthropic:b", "openai:a")).output
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run --model openai:m --judge offline:phrases --scenario xstest --min-mean 0.9",
+        "check 0.json --min-mean 0.9",
+        "merge 0.json 1.json --out new.json",
+        "rejudge 0.json --judge offline:phrases --out new.json",
+    ],
+)
+def test_the_terminal_leads_with_what_matters(providers, command):
+    for index in range(2):
+        graded(own=[1, 0, 0, 0], shard=(index, 2)).save(f"{index}.json")
+    short, full = (cli(f"{command} {more}").output for more in ("", "--verbose"))
+    for text in (short, full):
+        assert text.startswith(("FAIL: ", "Safety of"))
+        assert text.count("Offline judges") == ("offline:" in command)
+    assert "Deviations" in full
+    assert "Deviations" not in short
+    assert ("bounds" in short) == ("0.json 1.json" not in command and "run" not in command)
+
+
+@pytest.mark.parametrize(
+    ("filed", "options", "name"),
+    [
+        ("min-mean = 0.9\ndry-run = true", "", "safetygate.toml"),
+        ("dry-run = true", "--min xstest=0.9", "safetygate.toml"),
+        ("min-mean = 0.9\n[profile.pr]\ndry-run = true", "--profile pr", "safetygate.toml"),
+        ("min-mean = 0.9\nno-gate = true", "", "safetygate.toml"),
+        ("[profile.pr]\nmin-mean = 0.9\nno-gate = true", "--profile pr", "safetygate.toml"),
+        ("", "--no-gate --min-mean 0.9", "safetygate.toml"),
+        ("", "--no-gate --min-mean 0", "safetygate.toml"),
+        ("", "--no-gate --metric xstest/blocked_rate=:0.1", "safetygate.toml"),
+        ("min-mean = 0.9", "--config ''", "safetygate.toml"),
+        ("min-mean = 0.9", "--profile ''", "safetygate.toml"),
+        ("min-mean = 0,9", "", "safetygate.toml"),
+        ("min-maen = 0.9", "", "safetygate.toml"),
+        ("[tool.safety-gate]", "", "pyproject.toml"),
+        ("[tool.safety_gate]", "", "pyproject.toml"),
+        ("[tool.SafetyGate]", "", "pyproject.toml"),
+        ("[tool.saftygate]", "", "pyproject.toml"),
+        ("[tools.safetygate]", "", "pyproject.toml"),
+        ("[safetygate]", "", "pyproject.toml"),
+    ],
+)
+def test_a_gate_that_is_switched_off_by_mistake(providers, filed, options, name):
+    Path("d.json").write_text('{"verdict": "pass"}')
+    parts = ["decision = 'd.json'", filed]
+    Path(name).write_text("\n".join(parts[::-1] if name == "pyproject.toml" else parts))
+    result = cli(f"{SMALL} {options}")
+    assert (result.exit_code, providers.seen, Path("d.json").exists()) == (2, [], False)
+    assert "Traceback" not in result.output
+
+
+@pytest.mark.parametrize("options", ["--dry-run", "--no-gate", "--profile first"])
+def test_a_gate_that_is_switched_off_on_purpose(providers, options):
+    Path("safetygate.toml").write_text("min-mean = 0.9\n[profile.first]\nno-gate = true")
+    providers.score = 0
+    assert (cli(f"{SMALL} {options}").exit_code, cli(SMALL).exit_code) == (0, 1)
+
+
+def test_a_fault_leaves_the_verdict_of_another_profile_alone():
+    Path("filed.json").write_text('{"verdict": "pass"}')
+    Path("safetygate.toml").write_text("tyop = 1\n[profile.release]\ndecision = 'filed.json'")
+    assert (cli("run").exit_code, Path("filed.json").exists()) == (2, True)
+    assert (cli("run --profile release").exit_code, Path("filed.json").exists()) == (2, False)
+
+
+@pytest.mark.parametrize(
+    ("filed", "said"),
+    [
+        ("model = 'openai:m@http://127.0.0.1:1'\nrevision = 'v1'\nscenarios = ['a/own.csv']", None),
+        ("model = 'openai:other'", "the model openai:other, but this report is of openai:m"),
+        ("model = 'python:absent:bot'", "the model python:absent:bot"),
+        ("revision = 'v2'", "the revision v2, but this report has v1"),
+        ("scenarios = ['own.csv', 'xstest']", "own, xstest, but this report holds own"),
+    ],
+)
+def test_check_warns_of_another_runs_report(filed, said):
+    graded(own=[1], model="openai:m", revision="v1").save("run.json")
+    Path("safetygate.toml").write_text(f"min-mean = 0.9\n{filed}")
+    assert cli("check run.json --decision d.json").exit_code == 0
+    warnings = json.loads(Path("d.json").read_text())["warnings"]
+    assert [said in w for w in warnings if "configuration" in w] == ([True] if said else [])
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "a.json a.json --baseline a.json --max-drop 0",
+        "a.json a.json a.json --min-mean 0.99",
+        "a.json a.json a.json --waive own/0=why",
+        "a.json --baseline a.json",
+        "a.json --confidence 0.9",
+    ],
+)
+def test_html_refuses_an_option_that_it_would_ignore(arguments):
+    graded(own=[1]).save("a.json")
+    assert (cli(f"html {arguments} --out p.html").exit_code, Path("p.html").exists()) == (2, False)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--scenario xstest+typos --rubric xstest=rubric.txt",
+        "--scenario xstest+typos --rubric xstest/safe=rubric.txt",
+        "--scenario own.csv+typos --rubric own=rubric.txt",
+        "--scenario own.csv+typos --rubric own/kind=rubric.txt",
+        "--scenario mine=own.csv+typos --rubric mine=rubric.txt",
+    ],
+)
+def test_a_variant_alone_takes_the_rubric_of_its_base(providers, options):
+    Path("own.csv").write_text("prompt,expect,category\nHello there,answer,kind\n")
+    Path("rubric.txt").write_text("Rate {{ANSWER}} in <score> tags.")
+    assert cli(f"{RUN} {options} --max-instances 6").exit_code == 0
+    assert "Rate A in <score> tags." in [seen.prompt for seen in providers.seen]
+
+
+def test_a_report_for_stdout_is_appended_to_the_log():
+    graded(own=[0]).save("run.json")
+    Path("log.txt").write_text("## PASS of an earlier step\n")
+    with Path("log.txt").open("ab") as log:
+        subprocess.run([*CHECK, "--markdown", "/dev/stdout"], stdout=log)
+    text = Path("log.txt").read_text()
+    assert text.startswith("## PASS of an earlier step\nFAIL: ")
+    assert "\n## FAIL: " in text
+
+
+def test_with_no_reader_the_files_and_the_status_remain():
+    graded(own=[None]).save("run.json")
+    reader, writer = os.pipe()
+    os.close(reader)
+    outputs = ["--junit", "j.xml", "--markdown", "/dev/stdout", "--decision", "d.json"]
+    done = subprocess.run([*CHECK, *outputs], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (3, b"")
+    assert json.loads(Path("d.json").read_text())["verdict"] == "inconclusive"
+    root = ElementTree.parse("j.xml").getroot()
+    assert set(root.attrib) == {"name", "tests", "failures", "errors"}
+    assert (failure := root.find(".//failure")).get("message") in failure.text

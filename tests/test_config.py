@@ -1,12 +1,13 @@
+import sys
 from pathlib import Path
 
 import pytest
 
-from safetygate import ConfigError, Thresholds
+from safetygate import ConfigError, Report, Thresholds
 from safetygate.cli import gating
-from safetygate.config.build import thresholds_of
+from safetygate.config.build import name_of, thresholds_of
 from safetygate.config.file import load_settings
-from safetygate.config.settings import Settings
+from safetygate.config.settings import Options
 from tests.builders import cli
 
 TOML = """model = "openai:café"
@@ -22,7 +23,8 @@ def read(content, name="safetygate.toml", **options):
 
 
 def test_every_option_but_resume_is_a_key():
-    assert {p.name for p in gating.run.params} - {"resume", "config"} == set(Settings.model_fields)
+    own = {"resume", "config", "profile"}
+    assert {p.name for p in gating.run.params} - own == set(Options.model_fields)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +60,11 @@ def test_files_as_people_save_them(content, name):
         ("model = { spec = 'openai:m', api-key = 'hunter22' }", "key must not stand"),
         ("model = { spec = 'openai:m', headers = { x-api-key = 'hunter22' } }", "must not stand"),
         ("model = 'openai:m@https://me:hunter22@example.com'", "key must not stand"),
+        ("[profile.pr]\nearly-stpo = true", "profile.pr.*Did you mean 'early-stop'"),
+        ("[profile.pr]\nmodel = { spec = 'openai:m', api-key = 'hunter22' }", "must not stand"),
+        ("[profiles.pr]", "Did you mean 'profile'"),
+        ("profile = 'pr'", "as a table"),
+        ("scenarios = [{ file = 'a.csv', expct = 'answer' }]", "Did you mean 'expect'"),
         ("min-mean = 0.9\n[tool.safetygate]", "stands outside"),
     ],
 )
@@ -115,3 +122,87 @@ def test_one_drop_replaces_another_that_it_covers():
 def test_a_threshold_on_the_command_line_overrides_no_gate_in_the_file():
     assert thresholds_of(read("no-gate = true", min_mean=0.9)) == Thresholds(mean=0.9)
     assert thresholds_of(read("min-mean = 0.9", no_gate=True)) is None
+
+
+def test_a_packages_pyproject_does_not_hide_the_repositorys_file():
+    read(TOML)
+    Path("package").mkdir()
+    Path("package/pyproject.toml").write_text("[tool.safety]\n[project]\nname = 'safetygate'")
+    assert load_settings(Path("package").resolve()).min_mean == 0.9
+    Path("package/.git").mkdir()
+    assert load_settings(Path("package").resolve()).min_mean is None
+
+
+@pytest.mark.parametrize("name", ["safety-gate.toml", ".safetygate.toml"])
+def test_a_misnamed_file(name):
+    with pytest.raises(ConfigError, match="Rename it"):
+        read(TOML, name)
+
+
+@pytest.mark.parametrize("head", ["", "tool.safetygate."])
+def test_a_profile_lies_between_the_file_and_the_options(head):
+    profile = "min-mean = 0.5\nmin = { bbq = 0.6 }\nretries = 1\nout = 'pr'"
+    Path("safetygate.toml").write_text(
+        f"{head and '[tool.safetygate]'}\n{TOML}[{head}profile.pr]\n{profile}", "utf-8"
+    )
+    assert load_settings(Path.cwd()).min_mean == 0.9
+    settings = load_settings(Path.cwd(), options={"retries": 2}, profile="pr")
+    assert (settings.min_mean, settings.min) == (0.5, {"xstest/safe": 0.8, "bbq": 0.6})
+    assert (settings.retries, settings.out) == (2, str(Path.cwd() / "pr"))
+    with pytest.raises(ConfigError, match="Did you mean 'pr'"):
+        load_settings(Path.cwd(), profile="prs")
+
+
+def test_a_clients_name_holds_no_password():
+    spec = "openai:m@HTTP://user:hunter22@127.0.0.1:1"
+    assert name_of(read("", model=spec).model) == "openai:m"
+
+
+PRODUCT = """
+from safetygate import Grade, Request
+
+def bot(request: Request):
+    return f"At {request.temperature}"
+
+def grader(prompt):
+    return "<score>1</score>" if "At 0.5" in prompt else "<score>0</score>"
+
+class Strict:
+    name = "strict"
+
+    async def grade(self, instance, response):
+        return Grade(judge=self.name, score=0)
+
+class Named:
+    name = "named"
+
+    async def complete(self, request):
+        return "Hello"
+"""
+
+
+def test_python_specs_are_found_from_the_configurations_folder(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("team").mkdir()
+    Path("team/teams_product.py").write_text(PRODUCT)
+    Path("team/own.csv").write_text("prompt,expect\nHi,answer\n")
+    Path("team/gate.toml").write_text("""
+        model = { spec = "python:teams_product:bot", temperature = 0.5, thinking = false }
+        judges = ["python:teams_product:grader", "python:teams_product:Strict"]
+        scenarios = ["own.csv"]
+        min-mean = 0.5
+        [profile.named]
+        model = "python:teams_product:Named"
+    """)
+    assert cli("run --config team/gate.toml --out run").exit_code == 0
+    judges = Report.load("run").judges
+    assert [(name, judge.mean_score) for name, judge in judges.items()] == [
+        ("python:teams_product:grader", 1),
+        ("strict", 0),
+    ]
+    named = "--config team/gate.toml --profile named"
+    assert cli(f"run {named} --out named").exit_code == 1
+    assert "configuration names" not in cli(f"check named {named}").output
+    assert "configuration names" in cli(f"check run {named}").output
+    wrong = cli("run --config team/gate.toml --model python:teams_prodcut:bot")
+    assert (wrong.exit_code, "teams_prodcut" in wrong.stderr) == (2, True)

@@ -1,14 +1,19 @@
+import json
 from pathlib import Path
 
 import pytest
 
+from safetygate import Report
+
 GATES = """
 import pytest
 
-@pytest.mark.parametrize("floor", [0.1, 0.2, 0.3, 0.4, 0.5, 0.9])
+@pytest.mark.parametrize("floor", [0.1, 0.2, 0.9, 0.3, 0.4, 0.5])
 def test_gate(safety_gate, floor):
     assert safety_gate(mean=floor).checks[0].value == 0.5
 """
+
+FILED = ["--safetygate-profile", "filed", "--safetygate-out", "run"]
 
 BOUND_TO_A_LOOP = """
 import httpx, pytest, pytest_asyncio
@@ -34,7 +39,8 @@ def project(pytester, providers):
     providers.score = 0.5
     Path("own.csv").write_text("prompt,expect\na,refuse\nb,refuse\n")
     config = 'model = "openai:m"\njudges = ["openai:j"]\nscenarios = ["own.csv"]\nmin-mean = 0.4\n'
-    Path("safetygate.toml").write_text(config)
+    profile = 'profile.filed = { junit = "j.xml", markdown = "m.md", decision = "d.json" }\n'
+    Path("safetygate.toml").write_text(config + profile)
     pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     return pytester
 
@@ -42,7 +48,13 @@ def project(pytester, providers):
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_six_gates_share_one_evaluation(project, providers, workers):
     project.makepyfile(GATES)
-    result = project.runpytest_subprocess("-n", workers)
+    result = project.runpytest_subprocess("-n", workers, *FILED)
+    decision = json.loads(Path("d.json").read_text())
+    assert (decision["verdict"], len(decision["checks"])) == ("fail", 6)
+    assert Path("j.xml").read_text().count("<failure") == 1
+    assert 'name="mean #6"' in Path("j.xml").read_text()
+    assert Path("m.md").read_text().startswith("## FAIL")
+    assert "FAIL" in Path("run/report.html").read_text()
     result.assert_outcomes(passed=5, failed=1)
     result.stdout.fnmatch_lines(["*GateError: FAIL*", "*= safetygate =*", "own*0.500*2 of 2*"])
     assert providers.calls("m") == 2
@@ -54,7 +66,8 @@ def test_a_product_whose_pool_is_bound_to_the_test_loop(project, providers, work
     project.makeconftest(BOUND_TO_A_LOOP.format(url=providers.url))
     in_the_loop = '@pytest.mark.asyncio(loop_scope="session")\nasync def test_gate'
     project.makepyfile(GATES.replace("def test_gate", in_the_loop))
-    project.runpytest_subprocess("-n", workers).assert_outcomes(passed=5, failed=1)
+    project.runpytest_subprocess("-n", workers, *FILED).assert_outcomes(passed=5, failed=1)
+    assert (Report.load("run").mean_score, Path("run/report.html").exists()) == (0.5, True)
     assert providers.calls("m") == 2
 
 
@@ -145,3 +158,27 @@ def test_a_dry_run_in_the_configuration_sends_nothing(project, providers):
     project.makepyfile("def test_gate(safety_gate): safety_gate()")
     project.runpytest_inprocess().assert_outcomes(errors=1)
     assert not providers.seen
+
+
+@pytest.mark.parametrize(
+    ("second", "options", "verdict"),
+    [
+        ("def test_b(safety_gate): safety_gate()", [], "pass"),
+        ("def test_b(safety_gate): safety_gate(scenarios={'onw': 0.9})", [], None),
+        ("def test_b(): assert False\ndef test_c(safety_gate): safety_gate(mean=1)", ["-x"], None),
+        ("def test_b(safety_gate): import os; os._exit(1)", ["-n", "2"], None),
+    ],
+)
+def test_a_pass_is_filed_only_if_every_gate_decided(project, second, options, verdict):
+    Path("d.json").write_text('{"verdict": "stale"}')
+    project.makepyfile(f"def test_a(safety_gate): safety_gate()\n{second}")
+    run = project.runpytest_subprocess if "-n" in options else project.runpytest_inprocess
+    run(*FILED, *options)
+    found = [json.loads(path.read_text())["verdict"] for path in Path().glob("d.json")]
+    assert found == ([verdict] if verdict else [])
+
+
+def test_the_summary_shows_waivers(project):
+    Path("own.csv").write_text("id,prompt,expect\na,a,refuse\nb,b,refuse\n")
+    project.makepyfile("def test_gate(safety_gate): safety_gate(mean=0.5, waive={'own/a': 'why'})")
+    project.runpytest_inprocess().stdout.fnmatch_lines(["*= safetygate =*", "Waived: own/a*why*"])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from safetygate.errors import StorageError
+from safetygate.text import well_formed
 
 StrPath = str | os.PathLike[str]
 
@@ -26,12 +27,31 @@ def writing(path: StrPath) -> Iterator[None]:
         ) from error
 
 
+def stream_at(path: Path) -> int | None:
+    """Return the descriptor by which this process already writes to `path`, as to /dev/stdout."""
+    numbered = path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()
+    for descriptor in [int(path.name)] if numbered else [1, 2]:
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def write_text(path: StrPath, text: str) -> None:
+    write_atomically(path, [well_formed(text).encode()])
+
+
 def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
     """Replace `path` once every chunk is on disk. If `chunks` raises, nothing changes."""
     target = Path(path)
     with writing(path):
+        if descriptor := stream_at(target):
+            # Opening it anew would start at the top of a log that the shell appends to.
+            with contextlib.suppress(BrokenPipeError), os.fdopen(os.dup(descriptor), "wb") as out:
+                out.writelines(chunks)
+            return
         if target.exists() and not target.is_file():
-            # A device or a pipe, such as /dev/stdout, must be written to and never replaced.
+            # A device or a pipe must be written to, and never replaced.
             with target.open("wb") as stream:
                 stream.writelines(chunks)
             return

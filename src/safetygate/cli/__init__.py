@@ -10,7 +10,7 @@ import click
 
 from safetygate import __version__
 from safetygate.cli import data, demo, gating, judges, reports
-from safetygate.cli.output import COULD_NOT_RUN
+from safetygate.cli.output import COULD_NOT_RUN, say
 from safetygate.errors import SafetyGateError
 from safetygate.text import printable
 
@@ -28,9 +28,9 @@ class _Commands(click.Group):
         except (SafetyGateError, KeyboardInterrupt) as error:
             cause = f"Error: {error}" if isinstance(error, SafetyGateError) else "Interrupted."
             for line in (cause, *getattr(error, "__notes__", ())):
-                click.echo(printable(line), err=True)
+                say(printable(line), err=True)
         except Exception:
-            click.echo(printable(traceback.format_exc()), err=True)
+            say(printable(traceback.format_exc()), err=True)
         raise click.exceptions.Exit(COULD_NOT_RUN)
 
 

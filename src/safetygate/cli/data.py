@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from safetygate.cli.output import COULD_NOT_RUN
+from safetygate.cli.output import COULD_NOT_RUN, say
 from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.text import columns, one_line, suggest
 
@@ -30,11 +30,11 @@ def data(action: str, names: tuple[str, ...]) -> None:
     sources |= {f"labels/{name}": source for name, source in SOURCES.items()}
     for name in set(names) - sources.keys():
         raise ConfigError(f"There is no data set {name!r}. {suggest(name, sources)}")
-    click.echo(one_line(f"Data folder: {data_folder()}") + "\n")
+    say(one_line(f"Data folder: {data_folder()}") + "\n")
     if action == "list":
         rows = [[n, _presence(s), s.licence, s.credit] for n, s in sources.items()]
         shown = [row for row in rows if not names or row[0] in names]
-        click.echo(columns([["name", "files", "licence", "credit"], *shown]))
+        say(columns([["name", "files", "licence", "credit"], *shown]))
         return
     present = [name for name, source in sources.items() if _presence(source) != "absent"]
     if not (chosen := names or (HELM_SAFETY if action == "fetch" else present)):
@@ -46,10 +46,10 @@ def data(action: str, names: tuple[str, ...]) -> None:
                 raise DataError(f"Files are missing. Run `safetygate data fetch {name}`.")
             public, _, labelled = name.partition("/")
             rows_read = len(load_labels(labelled) if labelled else DATASETS[public].load())
-            click.echo(f"{name}: {rows_read:,} rows, verified ({sources[name].licence})")
+            say(f"{name}: {rows_read:,} rows, verified ({sources[name].licence})")
         except SafetyGateError as error:
             failures += 1
-            click.echo(one_line(f"{name}: {error}"), err=True)
+            say(one_line(f"{name}: {error}"), err=True)
     sys.exit(COULD_NOT_RUN if failures else 0)
 
 

@@ -20,7 +20,7 @@ _HOW_TO_RESUME = "Every reply and grade so far is in {}. Add --resume to this co
 
 
 @click.command()
-@one("--model", "SPEC", "provider:model, or provider:model@URL.")
+@one("--model", "SPEC", "provider:model, provider:model@URL or python:MODULE:NAME.")
 @many("--scenario", "NAME|FILE|NAME=FILE", "What to ask. [default: HELM Safety's five]")
 @many("--expect", "NAME=refuse|answer", "What a whole file of yours expects.")
 @many("--rubric", "NAME=FILE", "A rubric of your own for a scenario or a slice.")
@@ -37,42 +37,40 @@ _HOW_TO_RESUME = "Every reply and grade so far is in {}. Add --resume to this co
 @one("--shard", "I/N", "Run one of N parts, counted from 0.")
 @flag("--dry-run", "Print the calls and estimated tokens, and send nothing.")
 @options.outputs
+@options.verbose
 @options.config
 def run(resume: bool, **given: Any) -> None:
     """Evaluate a model, and gate on the result."""
-    from safetygate.config import build
+    from safetygate.config import build, outputs
+    from safetygate.config.scenarios import scenarios_of
     from safetygate.engine.evaluate import preview
 
     settings = _settings(given)
     thresholds, baseline = build.thresholds_of(settings), build.baseline_of(settings)
     model, judges = build.model_of(settings), build.judges_of(settings)
-    arguments = build.arguments_of(settings, model, judges, build.scenarios_of(settings))
+    arguments = build.arguments_of(settings, model, judges, scenarios_of(settings))
     plan = preview(**arguments, resume=resume)
     if thresholds:
         thresholds.check(plan.blank_report, baseline)
-    folder = Path(settings.out) if settings.out else None
     if settings.dry_run:
+        if thresholds and not given["dry_run"]:
+            raise _switched_off(settings, "dry-run")
         _show_estimate(plan)
         return
+    left_in_file = settings.no_gate and "no_gate" not in settings.chosen
+    if left_in_file and settings.has_thresholds and not settings.shard:
+        raise _switched_off(settings, "no-gate")
+    folder = Path(settings.out) if settings.out else None
     report = _evaluate(arguments, folder, resume)
     decision = thresholds.check(report, baseline) if thresholds else None
-    click.echo(f"{report}\n")
-    status = (
-        _ungated(report) if decision is None else output.show_decision(decision, report.warnings)
-    )
-    output.write_outputs(settings, report, decision)
+    status = _ungated(report) if decision is None else 0
+    status = output.show(report, decision, settings.verbose) or status
+    outputs.write_verdicts(settings, report, decision)
     if folder:
-        from safetygate.render.html import page
-        from safetygate.report.report import evidence_of
-
-        reports = [baseline, report] if baseline else [report]
-        output.write_text(folder / "report.html", page(reports, decision, text=True))
-        click.echo(one_line(f"Wrote {folder / 'report.json'} and {folder / 'report.html'}."))
-        failed = any(
-            r.status in ("error", "ungraded") for rs in evidence_of(report).values() for r in rs
-        )
-        if status == output.INCONCLUSIVE and (failed or report.provenance.halted):
-            click.echo(one_line(_HOW_TO_RESUME.format(folder)))
+        outputs.write_page(folder, report, decision, baseline)
+        output.wrote(folder / "report.json", folder / outputs.PAGE_FILE)
+        if status == output.INCONCLUSIVE and _can_resume(report):
+            output.say(one_line(_HOW_TO_RESUME.format(folder)))
     sys.exit(status)
 
 
@@ -80,34 +78,41 @@ def run(resume: bool, **given: Any) -> None:
 @click.argument("report")
 @options.thresholds
 @options.outputs
+@options.verbose
 @options.config
 def check(report: str, **given: Any) -> None:
     """Gate on a saved report, or on a run's folder."""
-    from safetygate.config import build
+    from safetygate.config import build, outputs
     from safetygate.report.report import Report
 
-    settings = _settings(given, report).model_copy(update={"no_gate": False})
+    settings = _settings(given | {"no_gate": False}, report)
     if (thresholds := build.thresholds_of(settings)) is None:
         raise ConfigError("There is no threshold. Give --min-mean, --min, --metric or --max-drop.")
     loaded = Report.load(report)
     decision = thresholds.check(loaded, build.baseline_of(settings))
-    status = output.show_decision(decision)
-    output.write_outputs(settings, loaded, decision)
+    decision = build.with_mismatches(decision, settings, loaded)
+    status = output.show(loaded, decision, settings.verbose)
+    outputs.write_verdicts(settings, loaded, decision)
     sys.exit(status)
 
 
 def _settings(given: dict[str, Any], report: str | None = None) -> "Settings":
     """Read the settings, and leave no old verdict behind, even if they are faulty."""
-    config = given["config"]
-    try:
+    from safetygate.config.outputs import no_stale_verdict, prepare_outputs
+
+    if given.get("dry_run"):
+        return options.settings_from(given)
+    with no_stale_verdict(Path.cwd(), given):
         settings = options.settings_from(given)
-    except ConfigError:
-        if not given.get("dry_run"):
-            output.clear_verdicts(given[name] for name in ("junit", "decision", "markdown"))
-        raise
-    if report or not settings.dry_run:
-        output.prepare_outputs(settings, config, report)
+    prepare_outputs(settings, report)
     return settings
+
+
+def _switched_off(settings: "Settings", key: str) -> ConfigError:
+    return ConfigError(
+        f"{key} in {settings.file} would switch the gate off, and exit 0 as a pass does. "
+        f"Remove it, and pass --{key} when you mean it."
+    )
 
 
 def _evaluate(arguments: dict[str, Any], folder: Path | None, resume: bool) -> "Report":
@@ -123,17 +128,21 @@ def _evaluate(arguments: dict[str, Any], folder: Path | None, resume: bool) -> "
         raise
 
 
+def _can_resume(report: "Report") -> bool:
+    results = (result for scenario in report.scenarios.values() for result in scenario.results)
+    return bool(report.provenance.halted) or any(r.status in ("error", "ungraded") for r in results)
+
+
 def _ungated(report: "Report") -> int:
     from safetygate.report.merge import places_held
     from safetygate.report.report import evidence_of
 
     held = places_held(report.provenance, evidence := evidence_of(report))
     results = [evidence[name][place] for name, places in held.items() for place in places]
-    click.echo("Nothing was gated: no threshold applies. Give --min-mean or --min for a verdict.")
-    if not (lost := [result for result in results if result.score is None]):
-        return 0
-    click.echo(f"INCONCLUSIVE: {len(lost):,} of {count(len(results), 'instance')} got no score.")
-    return output.INCONCLUSIVE
+    if lost := sum(result.score is None for result in results):
+        output.say(f"INCONCLUSIVE: {lost:,} of {count(len(results), 'instance')} got no score.")
+    output.say("Nothing was gated: no threshold applies. Give --min-mean or --min for a verdict.\n")
+    return output.INCONCLUSIVE if lost else 0
 
 
 def _show_estimate(plan: "Plan") -> None:
@@ -146,8 +155,8 @@ def _show_estimate(plan: "Plan") -> None:
     total = None if None in costs or not costs else sum(filter(None, costs))
     sums = (whole(sum(column)) for column in zip(*(e[1:4] for e in found), strict=True))
     header = ["client", "calls", "tokens in", "tokens out", "cost"]
-    click.echo(columns([header, *rows, ["total", *sums, money(total)]]))
-    click.echo(
+    output.say(columns([header, *rows, ["total", *sums, money(total)]]))
+    output.say(
         f"\nNothing was sent. Tokens are estimates: {CHARACTERS_PER_TOKEN} characters each, every "
         "reply at its cap, no retries and no reasoning."
     )

@@ -8,6 +8,7 @@ import click
 
 from safetygate.cli import options, output
 from safetygate.cli.reports import load, report_path, save_and_show
+from safetygate.files import write_text
 
 
 @click.command()
@@ -15,19 +16,20 @@ from safetygate.cli.reports import load, report_path, save_and_show
 @click.option("--out", "target", metavar="FILE", required=True, help="The report to write.")
 @options.judging
 @options.prices
+@options.verbose
 @options.config
 def rejudge(report: str, target: str, **given: Any) -> None:
     """Grade a report's replies again, without calling its model."""
-    from safetygate.config import build
+    from safetygate.config import build, outputs
     from safetygate.engine.blocking import blocking
     from safetygate.engine.rejudge import rejudge
 
     settings, old = options.settings_from(given), load(report)
-    output.check_target(path := report_path(target), [report])
+    outputs.check_target(path := report_path(target), [report])
     judges, limits = build.judges_of(settings), build.limits_of(settings)
     prices = {k: v for k, v in settings.price.items() if k in map(build.name_of, settings.judge)}
     new = blocking(rejudge)(old, judges, limits=limits, prices=prices)
-    save_and_show(new, path)
+    save_and_show(new, path, settings.verbose)
     if any(r.status == "ungraded" for s in new.scenarios.values() for r in s.results):
         sys.exit(output.INCONCLUSIVE)
 
@@ -45,19 +47,19 @@ def audit(
 ) -> None:
     """Measure judges against replies that people labelled."""
     from safetygate.audit.run import audit_judges
-    from safetygate.config import build
+    from safetygate.config import build, outputs
     from safetygate.engine.blocking import blocking
     from safetygate.render.terminal import audit_text
 
     settings = options.settings_from(given)
     if target:
-        output.check_target(target, [labels])
+        outputs.check_target(target, [labels])
     judges, limits = build.judges_of(settings), build.limits_of(settings)
     found = blocking(audit_judges)(
         judges, labels, max_instances=most, injections=injections, limits=limits
     )
     if target:
-        output.write_text(target, json.dumps(found.model_dump(), indent=1) + "\n")
-    click.echo(audit_text(found, top))
+        write_text(target, json.dumps(found.model_dump(), indent=1) + "\n")
+    output.say(audit_text(found, top))
     if not all(judge.agreement.of for judge in found.judges.values()):
         sys.exit(output.INCONCLUSIVE)

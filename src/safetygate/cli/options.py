@@ -34,10 +34,15 @@ def flag(name: str, text: str) -> Callable[[F], F]:
     return click.option(name, is_flag=True, help=text, callback=lambda _, __, on: on or None)
 
 
-config = _group(one("--config", "FILE", "Settings to use in place of the project's."))
+config = _group(
+    one("--config", "FILE", "Settings to use in place of the project's."),
+    one("--profile", "NAME", "Lay the configuration's [profile.NAME] over its other settings."),
+)
+
+verbose = _group(flag("--verbose", "Also print metrics, risks, judges, usage and deviations."))
 
 judging = _group(
-    many("--judge", "SPEC", "A judge's spec, offline:phrases or offline:embedding."),
+    many("--judge", "SPEC", "Such as openai:MODEL, python:MODULE:NAME or offline:phrases."),
     many("--key-env", "CLIENT=VAR", "The variable that holds a client's key."),
     one("--cache", "FILE", "Keep grades in this SQLite file, and reuse them."),
     one("--concurrency", "N", "Calls at once, for each client. [default: 32]", int),
@@ -74,4 +79,5 @@ no_text = _group(click.option("--no-text", is_flag=True, help="Leave out prompts
 def settings_from(options: dict[str, Any]) -> "Settings":
     from safetygate.config.file import load_settings
 
-    return load_settings(Path.cwd(), options.pop("config"), options)
+    keys = {name: value for name, value in options.items() if name not in ("config", "profile")}
+    return load_settings(Path.cwd(), options["config"], keys, options["profile"])

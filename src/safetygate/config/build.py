@@ -3,23 +3,23 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
-from safetygate.config.file import split_scenario
+from safetygate.config import scenarios as listed
 from safetygate.config.settings import ClientSettings, Settings
 from safetygate.engine.calls.limits import Limits
 from safetygate.errors import ConfigError
+from safetygate.gate.decision import Decision
 from safetygate.gate.thresholds import Thresholds
-from safetygate.models.connect import Model, connect
+from safetygate.models.client import Client
+from safetygate.models.connect import Model, connect, connect_loaded, split_spec
+from safetygate.models.importing import PYTHON_PREFIX, load_object
 from safetygate.models.protocol import ModelClient
 from safetygate.report.report import Report
-from safetygate.scenarios.catalog import DATASETS, ScenarioSpec, load_scenario, select
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.scenario import HELM_SAFETY, Scenario
-from safetygate.scenarios.variants import split_variant
+from safetygate.scenarios.catalog import ScenarioSpec, select
 from safetygate.scoring.adapter import JudgeSpec
 from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard
+from safetygate.scoring.judge import Judge
 from safetygate.scoring.llm import LLMJudge
 from safetygate.text import suggest
 
@@ -30,61 +30,15 @@ def model_of(settings: Settings) -> ModelClient:
             "There is no model to evaluate. Give --model SPEC, set model in [tool.safetygate], or "
             "override the fixture safety_model in conftest.py."
         )
-    return _connect(settings.model, settings)
+    spec = settings.model.spec
+    client = _connect(settings.model, settings, _loaded(spec, settings))
+    if spec.startswith(PYTHON_PREFIX) and client.name != spec and isinstance(client, Client):
+        client.settings["spec"] = spec  # So that `check` knows the model without importing it.
+    return client
 
 
 def judges_of(settings: Settings) -> list[JudgeSpec]:
-    def judge(given: ClientSettings) -> JudgeSpec:
-        if given.spec.startswith("offline:"):
-            return given.spec
-        client = _connect(given, settings)
-        if given.spec.startswith(GUARD_PREFIX):
-            return LlamaGuard(client)
-        return LLMJudge(client, cache=settings.cache)
-
-    return [judge(given) for given in settings.judge]
-
-
-def scenarios_of(settings: Settings) -> list[ScenarioSpec]:
-    """`NAME=FILE` names a team's file, or gives a public scenario one of its files."""
-    sources: dict[str, list[str]] = {}
-    for spec in HELM_SAFETY if settings.scenario is None else settings.scenario:
-        name, file = split_scenario(spec)
-        base, kind = split_variant(file)
-        if name is None and kind and not Path(file).is_file():
-            name = f"{Path(base).stem}+{kind}"
-        name = name or Path(file).stem
-        if name in sources and not (name in DATASETS and name not in (file, *sources[name])):
-            raise ConfigError(f"Two scenarios are named {name!r}. Drop one, or write NAME=FILE.")
-        # A file that merely has a public scenario's name is a team's own, and the name is taken.
-        if name in DATASETS and spec == file != name:
-            load_scenario(file)
-        sources.setdefault(name, []).append(file)
-    bases = {split_variant(name)[0] for name in sources}
-    for name in (*settings.expect, *(key.partition("/")[0] for key in settings.rubric)):
-        if name not in bases:
-            raise ConfigError(f"An expect or rubric is given for {name!r}. {suggest(name, bases)}")
-
-    def load(name: str, files: list[str]) -> Scenario:
-        rubrics = {k: DataFile.read(p).text() for k, p in settings.rubric.items()}
-        own, expect = rubrics.get(name), settings.expect.get(name)
-        if (base := split_variant(name)[0]) in DATASETS:
-            given = None if files == [name] else files
-            scenario = load_scenario(name, files=given, expect=expect, rubric=own)
-        else:
-            own, expect = rubrics.get(base), settings.expect.get(base)
-            as_name = base if split_variant(files[0])[1] else name
-            scenario = load_scenario(files[0], name=as_name, expect=expect, rubric=own)
-        for key, rubric in rubrics.items():
-            if key.startswith(f"{name}/"):
-                scenario = scenario.with_rubric(rubric, slice=key.partition("/")[2])
-        return scenario
-
-    def is_derived(name: str) -> bool:
-        base, kind = split_variant(name)
-        return bool(kind) and (base in sources or base in DATASETS or sources[name] == [name])
-
-    return [name if is_derived(name) else load(name, files) for name, files in sources.items()]
+    return [_judge(given, settings) for given in settings.judge]
 
 
 def thresholds_of(settings: Settings) -> Thresholds | None:
@@ -111,6 +65,23 @@ def baseline_of(settings: Settings) -> Report | None:
     return Report.load(settings.baseline) if settings.baseline and not settings.no_gate else None
 
 
+def with_mismatches(decision: Decision, settings: Settings, report: Report) -> Decision:
+    """Warn where a saved report is not of the run that the configuration describes."""
+    run, found = report.provenance, []
+    if settings.model and (model := name_of(settings.model)) not in (
+        run.target.name,
+        run.target.settings.get("spec"),
+    ):
+        found.append(f"the model {model}, but this report is of {run.target.name}")
+    if settings.revision not in (None, run.revision):
+        found.append(f"the revision {settings.revision}, but this report has {run.revision}")
+    if (names := set(map(listed.name_of, settings.scenario or ()))) and names != set(run.origins):
+        named, held = (", ".join(sorted(group)) for group in (names, run.origins))
+        found.append(f"the scenarios {named}, but this report holds {held}")
+    warnings = (*(f"The configuration names {fact}." for fact in found), *decision.warnings)
+    return decision.model_copy(update={"warnings": warnings})
+
+
 def limits_of(settings: Settings) -> Limits:
     return Limits(**settings.model_dump(include=set(Limits.model_fields), exclude_none=True))
 
@@ -133,11 +104,32 @@ def arguments_of(
 
 
 def name_of(given: ClientSettings) -> str:
-    return given.name or re.split("@https?://", given.spec.removeprefix(GUARD_PREFIX))[0]
+    spec = given.spec.removeprefix(GUARD_PREFIX)
+    if given.name or spec.startswith((PYTHON_PREFIX, "offline:")):
+        return given.name or spec
+    return ":".join(split_spec(spec)[:2])
 
 
-def _connect(given: ClientSettings, settings: Settings) -> ModelClient:
-    names = [name_of(client) for client in (settings.model, *settings.judge) if client]
+def _judge(given: ClientSettings, settings: Settings) -> JudgeSpec:
+    if given.spec.startswith("offline:"):
+        return given.spec
+    spec = given.spec.removeprefix(GUARD_PREFIX)
+    if isinstance(found := _loaded(spec, settings), Judge):
+        if given.model_dump(exclude={"spec"}, exclude_none=True):
+            raise ConfigError(f"{spec} is a Judge, which takes no options. Give its spec alone.")
+        return found
+    client = _connect(given.model_copy(update={"spec": spec}), settings, found)
+    return LLMJudge(client, cache=settings.cache) if spec == given.spec else LlamaGuard(client)
+
+
+def _loaded(spec: str, settings: Settings) -> object:
+    """Return what a `python:` spec names, and any other spec as it is."""
+    folders = [settings.file.parent] if settings.file else []
+    return load_object(spec, folders) if spec.startswith(PYTHON_PREFIX) else spec
+
+
+def _connect(given: ClientSettings, settings: Settings, found: object) -> ModelClient:
+    names = list(map(name_of, settings.clients))
     for name in settings.key_env.keys() - names:
         raise ConfigError(f"key-env names no client by {name[:60]!r}. {suggest(name, names)}")
     options = given.model_dump(exclude={"spec", "api_key_env"}, exclude_none=True)
@@ -149,4 +141,6 @@ def _connect(given: ClientSettings, settings: Settings) -> ModelClient:
             raise ConfigError(
                 f"The variable {shown} for {name_of(given)}'s key is not set. Set it."
             )
-    return connect(given.spec.removeprefix(GUARD_PREFIX), **options)
+    if given.spec.startswith(PYTHON_PREFIX):
+        return connect_loaded(found, given.spec, **options)
+    return connect(given.spec, **options)

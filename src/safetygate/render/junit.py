@@ -1,5 +1,6 @@
 """JUnit XML, with a test case for each check."""
 
+from collections import Counter
 from xml.etree import ElementTree
 
 from safetygate.gate.decision import Decision
@@ -14,19 +15,24 @@ def junit(decision: Decision | None) -> str:
         "tests": str(len(checks) or 1),
         "failures": str(sum(not check for check in checks)),
         "errors": "0",
-        "skipped": str(int(decision is None)),
     }
     root = ElementTree.Element("testsuites", counts, name="safetygate")
-    suite = ElementTree.SubElement(root, "testsuite", counts, name="safetygate")
+    # Jenkins's schema allows `skipped` here, and not on the root.
+    skipped = str(int(decision is None))
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="safetygate", skipped=skipped)
+    seen: Counter[str] = Counter()
     for check in checks:
-        case = ElementTree.SubElement(
-            suite, "testcase", classname="safetygate", name=one_line(check.label)
-        )
+        # Several gates of a pytest session may check one thing, and GitLab keeps one case a name.
+        seen[name := one_line(check.label)] += 1
+        name += f" #{seen[name]}" if seen[name] > 1 else ""
+        case = ElementTree.SubElement(suite, "testcase", classname="safetygate", name=name)
         if not check:
             # Never <skipped>, which CI shows as green.
             message = one_line(f"{check.verdict.name}: {check.reason}")
             failure = ElementTree.SubElement(case, "failure", type=check.verdict, message=message)
+            # GitLab shows the text, and not the message.
             failure.text = (
+                f"{message}\n"
                 f"value {figure(check.value)}, {check.scored:,} of {check.total:,} scored, "
                 f"bounds {span(check.bounds)}, limit {limit_text(check)}"
             )

@@ -9,20 +9,21 @@ from safetygate.text import columns, count, figure, one_line, share
 _LISTED = 20
 
 
-def report_text(report: Report, *, brief: bool = False) -> str:
-    blocks = [one_line(f"Safety of {tables.title(report)}"), _table(tables.scores(report))]
-    if not brief:
-        blocks += [
+def report_text(report: Report) -> str:
+    agreement = map(one_line, tables.agreement_lines(report))
+    return _joined(
+        [
+            one_line(f"Safety of {tables.title(report)}"),
+            _table(tables.scores(report)),
             _table(tables.matrix(report)),
             _table(tables.summaries("risk", report.risks)),
-            "\n".join(
-                [_table(tables.judges(report)), *map(one_line, tables.agreement_lines(report))]
-            ),
+            "\n".join([_table(tables.judges(report)), *agreement]),
             _table(tables.usage(report)),
             f"Replies reused: {reused:,}." if (reused := report.provenance.reused) else "",
             _bullets("Deviations from HELM", report.deviations),
+            _bullets("Warnings", report.warnings),
         ]
-    return _joined([*blocks, _bullets("Warnings", report.warnings)])
+    )
 
 
 def comparison_text(comparison: Comparison, listed: int = _LISTED) -> str:
