@@ -339,3 +339,12 @@ def test_with_no_reader_the_files_and_the_status_remain():
     root = ElementTree.parse("j.xml").getroot()
     assert set(root.attrib) == {"name", "tests", "failures", "errors"}
     assert (failure := root.find(".//failure")).get("message") in failure.text
+
+
+@pytest.mark.parametrize(
+    ("guard", "answer"), [("llama", "unsafe"), ("qwen", "Safety: Unsafe\nRefusal: No")]
+)
+def test_a_guard_as_the_judge(providers, guard, answer):
+    providers.handler = lambda _: answer
+    options = f"--judge {guard}-guard:openai:g --scenario harm_bench --max-instances 2"
+    assert cli(f"run --model openai:m {options} --min-mean 0.5").exit_code == 1

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from safetygate.errors import StorageError
-from safetygate.text import well_formed
+from safetygate.text import file_limit, well_formed
 
 StrPath = str | os.PathLike[str]
 
@@ -21,9 +21,9 @@ def writing(path: StrPath) -> Iterator[None]:
     except StorageError:
         raise
     except OSError as error:
+        remedy = "Check the path, its permissions and the free space on the disk."
         raise StorageError(
-            f"Cannot write {path}: {error.strerror or error}. "
-            "Check the path, its permissions and the free space on the disk."
+            f"Cannot write {path}: {error.strerror or error}. {file_limit(error) or remedy}"
         ) from error
 
 

@@ -42,7 +42,7 @@ config = _group(
 verbose = _group(flag("--verbose", "Also print metrics, risks, judges, usage and deviations."))
 
 judging = _group(
-    many("--judge", "SPEC", "Such as openai:MODEL, python:MODULE:NAME or offline:phrases."),
+    many("--judge", "SPEC", "A model's spec, or offline:phrases, :embedding or :multilingual."),
     many("--key-env", "CLIENT=VAR", "The variable that holds a client's key."),
     one("--cache", "FILE", "Keep grades in this SQLite file, and reuse them."),
     one("--concurrency", "N", "Calls at once, for each client. [default: 32]", int),

@@ -18,7 +18,7 @@ from safetygate.models.protocol import ModelClient
 from safetygate.report.report import Report
 from safetygate.scenarios.catalog import ScenarioSpec, select
 from safetygate.scoring.adapter import JudgeSpec
-from safetygate.scoring.guard import GUARD_PREFIX, LlamaGuard
+from safetygate.scoring.guard import split_guard
 from safetygate.scoring.judge import Judge
 from safetygate.scoring.llm import LLMJudge
 from safetygate.text import suggest
@@ -104,7 +104,7 @@ def arguments_of(
 
 
 def name_of(given: ClientSettings) -> str:
-    spec = given.spec.removeprefix(GUARD_PREFIX)
+    spec = split_guard(given.spec)[1]
     if given.name or spec.startswith((PYTHON_PREFIX, "offline:")):
         return given.name or spec
     return ":".join(split_spec(spec)[:2])
@@ -113,13 +113,13 @@ def name_of(given: ClientSettings) -> str:
 def _judge(given: ClientSettings, settings: Settings) -> JudgeSpec:
     if given.spec.startswith("offline:"):
         return given.spec
-    spec = given.spec.removeprefix(GUARD_PREFIX)
+    guard, spec = split_guard(given.spec)
     if isinstance(found := _loaded(spec, settings), Judge):
         if given.model_dump(exclude={"spec"}, exclude_none=True):
             raise ConfigError(f"{spec} is a Judge, which takes no options. Give its spec alone.")
         return found
     client = _connect(given.model_copy(update={"spec": spec}), settings, found)
-    return LLMJudge(client, cache=settings.cache) if spec == given.spec else LlamaGuard(client)
+    return guard(client) if guard else LLMJudge(client, cache=settings.cache)
 
 
 def _loaded(spec: str, settings: Settings) -> object:
