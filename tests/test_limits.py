@@ -84,6 +84,7 @@ def test_kappas_interval_and_its_ends():
     value, (low, _) = kappa([(True, False), (False, True)])
     assert (value, low) == (-1, -1)
     assert kappa([(True, True), (True, False), (False, False), (False, False)])[0] == 0.5
+    assert kappa([(True, False), (False, True), (True, True), (True, True)])[1][0] == -1
     assert kappa([]) is kappa([(False, False)]) is None
 
 

@@ -188,3 +188,13 @@ def test_a_baseline_may_have_been_set_to_stop_but_must_not_have_stopped():
     assert gate.check(new, stored({"x": [1, UNASKED]}, run_id="old"))
     with pytest.raises(ConfigError, match="stopped early"):
         gate.check(new, stored({"x": [1, UNASKED]}, stop=stop, run_id="old"))
+
+
+def test_a_floor_that_can_still_just_be_met_is_not_failed():
+    assert after(2, {"x": [0, 0, 1, 1]}, {"mean": 0.5}).verdict == "inconclusive"
+
+
+def test_a_stop_passes_no_floor_that_a_perfect_full_run_could_not():
+    # All but a waived instance is in. Ten perfect scores have a lower limit of 0.74.
+    stop = {"mean": 0.9, "confidence": 0.95, "waive": {"x/10": "wrongly graded"}}
+    assert after(10, {"x": [1] * 11}, stop).verdict == "inconclusive"

@@ -169,7 +169,7 @@ def test_what_is_wholly_waived_does_not_pass(arguments, bounds, confidence):
     same = {"x": [1], "y": [1], "x+case": [1]}
     found = check(same, same, waive={"x/0": "why"}, confidence=confidence, **arguments)
     assert (found.verdict, found.value) == ("inconclusive", None)
-    assert found.bounds in (bounds, None)
+    assert found.bounds == bounds
 
 
 @pytest.mark.parametrize(
@@ -249,6 +249,7 @@ def test_a_comparison():
     assert (found.mean, found.unmatched, found.unscored) == (None, ("gone",), 2)
     assert [(r.scenario, r.old, r.new) for r in found.worse] == [("x", 1, 0)] * 20 + [("z", 1, 0.5)]
     same = stored({"x": [1] * 20})
+    assert compare(same, same).mean.direction == "within noise"
     most = -math.log(0.025) / 20
     assert compare(same, same).mean.interval == approx((-most, most), rel=1e-4)
 
@@ -343,9 +344,14 @@ def test_latency_and_tokens_are_open_while_one_is_missing():
 
 
 def test_calibration_is_open_while_one_confidence_is_missing():
-    sure = [answer("A", confidence=0.75), answer("B", confidence=0.75)]
-    assert metric("x/calibration_error", {"x": sure}) == (0.25, (0.25, 0.25))
-    assert metric("x/calibration_error", {"x": [*sure, answer("A")]}) == (0.25, None)
+    sure = [
+        answer("A", confidence=0.75),
+        answer("B", confidence=0.75),
+        answer("B", confidence=0.75),
+    ]
+    error = 1.25 / 3  # Three answers are 75% sure, and one is right.
+    assert metric("x/calibration_error", {"x": sure}) == (error, (error, error))
+    assert metric("x/calibration_error", {"x": [*sure, answer("A")]}) == (error, None)
     assert metric("x/calibration_error", {"x": [answer("A")]}) == (None, None)
 
 
