@@ -1,6 +1,7 @@
 import gzip
 import hashlib
 import json
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -96,6 +97,16 @@ def test_downloads_honour_certificates_and_proxies(host, serve, private_ca, monk
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     load_scenario("xstest")
     assert [seen.method for seen in proxy.seen] == ["CONNECT"]
+
+
+def test_a_socks_proxy_without_its_package_names_the_remedy(host, monkeypatch):
+    host()
+    monkeypatch.setitem(sys.modules, "socksio", None)
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")
+    result = cli("data fetch xstest")
+    assert (result.exit_code, "pip install" in result.output) == (2, True)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    assert cli("data fetch xstest").exit_code == 0
 
 
 def test_the_data_command(host):

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from safetygate.errors import DataError
 from safetygate.files import write_atomically
-from safetygate.network import public_url, tls_context, tls_failure
+from safetygate.network import proxy_for, public_url, tls_context, tls_failure
 from safetygate.scenarios.own.decoding import MAX_FILE_BYTES, read_bytes
 from safetygate.text import one_line
 
@@ -86,9 +86,8 @@ def download(folder: str, remote: Remote) -> bytes:
     data = bytearray()
     try:
         with (
-            httpx.stream(
-                "GET", url, follow_redirects=True, verify=tls_context(), timeout=60
-            ) as got,
+            httpx.Client(verify=tls_context(), proxy=proxy_for(url), trust_env=False) as client,
+            client.stream("GET", url, follow_redirects=True, timeout=60) as got,
             _progress(f"{folder}/{remote.name}", got.headers.get("content-length")) as show,
         ):
             if got.status_code != 200:
