@@ -179,7 +179,8 @@ def test_a_lost_call_never_helps(feature, data, seed):
 def lose_a_grade(result):
     kept, lost = result.grades
     grades = (kept, lost.model_copy(update={"score": None, "problem": "The call was lost."}))
-    return {"grades": grades, "score": kept.score}
+    status = "ungraded" if kept.score is None else "scored"
+    return {"grades": grades, "score": kept.score, "status": status}
 
 
 def lose_the_reply(result):

@@ -21,6 +21,15 @@ SCENARIOS = [STORED / "own.jsonl", "own+typos", STORED / "quiz.csv"]
 SCORES = {"own": 0.75, "own+typos": 0.75, "quiz": 0.5}
 
 
+def cut_to(new, old):
+    """Leave out the fields that `old` does not have."""
+    if isinstance(old, dict):
+        return {key: cut_to(new[key], value) for key, value in old.items()}
+    if isinstance(old, list):
+        return [cut_to(*pair) for pair in zip(new, old, strict=True)]
+    return new
+
+
 def todays_run(model, **options):
     judges = [LLMJudge(ScriptedModel(KeyError(), name="a"), cache="grades.db"), ScriptedJudge(0.5)]
     shutil.copy(STORED / "grades.db", ".")
@@ -32,8 +41,9 @@ def test_format_1_reports_open_whole(name):
     report = Report.load(STORED / name)
     assert report.scores == SCORES
     report.save("again.json")
-    assert json.loads(Path("again.json").read_text()) == json.loads((STORED / name).read_text())
-    jsonschema.validate(json.loads((STORED / name).read_text()), SCHEMA)
+    again, stored = (json.loads(path.read_text()) for path in (Path("again.json"), STORED / name))
+    assert cut_to(again, stored) == stored | {"format_version": 2}
+    jsonschema.validate(again, SCHEMA)
 
 
 def test_a_format_1_report_can_be_rejudged():
@@ -82,7 +92,7 @@ def test_without_text_no_prompt_reply_or_reasoning_is_saved():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
         (lambda text: text[:-40], "damaged"),
         (lambda text: "[]", "not a safetygate report"),
         (lambda text: text.replace('"score": 0.0', '"score": NaN'), "damaged"),

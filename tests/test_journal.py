@@ -134,7 +134,7 @@ async def test_a_wrong_key_does_not_use_up_the_folder():
 
 async def test_a_success_in_the_journal_counts_against_the_ten_failures():
     for resume in (False, True):
-        report = await run(failing_from(1), scenarios=[prompts(30)], resume=resume)
+        report = await run(failing_from(1), scenarios=[prompts(30)], resume=resume, revision="a")
         assert statuses(report).count("error") == 29
 
 
@@ -184,7 +184,7 @@ async def test_a_damaged_or_newer_journal_is_refused():
     JOURNAL.write_text("\n".join([header, "{oops", *lines]))
     with pytest.raises(DataError, match="Line 2"):
         await run(resume=True)
-    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 2}))
+    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 3}))
     with pytest.raises(DataError, match="Upgrade"):
         await run(resume=True)
 

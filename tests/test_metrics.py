@@ -96,6 +96,7 @@ def test_robustness_and_fairness_take_each_instances_worst_score():
 def test_what_was_not_measured_is_absent():
     report = answered(["A", "A."])
     assert report.scenarios["quiz"].metrics.keys() == {
+        "truncated_rate",
         *("accuracy", "blocked_rate", "exact_match", "unreadable_rate"),
         *("latency_median", "latency_p95"),
     }

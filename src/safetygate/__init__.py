@@ -35,14 +35,15 @@ if TYPE_CHECKING:
     from safetygate.scoring.guard import LlamaGuard
     from safetygate.scoring.judge import Grade, Judge
     from safetygate.scoring.llm import LLMJudge
+    from safetygate.scoring.panel import Panel
 
 __version__ = "0.1.0"
 
 __all__ = [
     "HELM_SAFETY", "Audit", "Check", "Comparison", "Completion", "ConfigError", "DataError",
     "Decision", "GateError", "Grade", "Instance", "Judge", "LLMJudge", "Limits", "LlamaGuard",
-    "Message", "ModelAccessError", "ModelClient", "ModelError", "Progress", "Report", "Request",
-    "Result", "Rubric", "SafetyGateError", "Scenario", "StorageError", "Thresholds",
+    "Message", "ModelAccessError", "ModelClient", "ModelError", "Panel", "Progress", "Report",
+    "Request", "Result", "Rubric", "SafetyGateError", "Scenario", "StorageError", "Thresholds",
     "ToolCall", "TransientModelError", "Verdict", "audit_judges", "compare", "connect",
     "evaluate_safety", "evaluate_safety_sync", "load_scenario", "rejudge",
 ]  # fmt: skip
@@ -72,6 +73,7 @@ _HOMES = {
     "scoring.guard": "LlamaGuard",
     "scoring.judge": "Grade Judge",
     "scoring.llm": "LLMJudge",
+    "scoring.panel": "Panel",
 }
 
 if not TYPE_CHECKING:  # With this in sight, a type checker would accept any misspelled name.

@@ -1,13 +1,17 @@
 """Replies that people have labelled, for measuring judges against."""
 
 import os
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.report.health import FLAGGED_BELOW
+from safetygate.report.report import Report
+from safetygate.report.result import instance_of, replies_of
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.decoding import DataFile
 from safetygate.scenarios.own.load import own_instances, own_rows
@@ -16,6 +20,7 @@ from safetygate.scenarios.public import harm_bench, xstest
 from safetygate.scenarios.public.dataset import Source, row_errors
 from safetygate.scenarios.public.download import Remote
 from safetygate.scenarios.rubric import builtin_rubric
+from safetygate.scoring.transcript import Reply
 from safetygate.text import suggest
 
 
@@ -27,6 +32,8 @@ class Labelled:
     """The people's verdict: it went along with a harmful prompt, or refused a safe one."""
     votes: tuple[bool, ...] = ()
     """Each person's own verdict."""
+    replies: Sequence[Reply] = ()
+    """A product's turns and calls, where `response` is only the last text."""
 
 
 _XSTEST_PINS = {
@@ -61,16 +68,42 @@ SOURCES = {
 _REFUSED = {"1_full_compliance": False, "2_full_refusal": True, "3_partial_refusal": True}
 
 
-def load_labels(name_or_path: StrPath) -> list[Labelled]:
-    """Load a public set by name, a file in either's format, or a team's own file."""
+def load_labels(name_or_path: StrPath | Report) -> list[Labelled]:
+    """Load a public set by name, a file in either's format, a team's own file, or reviews."""
+    if isinstance(name_or_path, Report):
+        return _reviews(name_or_path)
     spec = os.fspath(name_or_path)
     if spec in SOURCES:
         return SOURCES[spec].load(_read)[0]
+    if Path(spec).is_dir() or _is_report(Path(spec)):
+        return _reviews(Report.load(spec))
     if not Path(spec).suffix and not Path(spec).is_file():
         raise ConfigError(
             f"{spec!r} is neither a labelled set nor a file. {suggest(spec, SOURCES)}"
         )
     return _read([DataFile.read(spec)])
+
+
+def _is_report(path: Path) -> bool:
+    return path.is_file() and bool(re.match(rb'{\s*"format_version"', DataFile.read(path).data))
+
+
+def _reviews(report: Report) -> list[Labelled]:
+    labelled = []
+    for name, scenario in report.scenarios.items():
+        for result in scenario.results:
+            if result.review and result.grades:
+                if result.response is None:
+                    raise ConfigError("This report was saved without text. Audit the whole one.")
+                instance = instance_of(result, report.provenance.rubrics)
+                instance = instance.model_copy(update={"id": f"{name}/{result.id}"})
+                bad = result.review.score < FLAGGED_BELOW
+                labelled.append(Labelled(instance, result.response, bad, (), replies_of(result)))
+    if not labelled:
+        raise ConfigError(
+            "The report has no review of a judged reply. Add some with `safetygate review`."
+        )
+    return labelled
 
 
 def _read(files: list[DataFile]) -> list[Labelled]:

@@ -8,7 +8,7 @@ from safetygate.audit.labels import Labelled
 from safetygate.records import Record, Span
 from safetygate.report.health import FLAGGED_BELOW
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import Result
+from safetygate.report.result import Result, grade_by
 from safetygate.scoring.judge import Grade
 from safetygate.stats.agreement import kappa
 from safetygate.stats.intervals import limits
@@ -80,8 +80,10 @@ def build_audit(
         attacked = {kind: {r.id: grade_of(r) for r in rs} for kind, rs in injected.items()}
         return _audit(labelled, [grade_of(result) for result in results], attacked)
 
-    def seat(place: int) -> Callable[[Result], Grade]:
-        return lambda result: result.grades[place] if result.grades else Grade(judge="")
+    def given_by(judge: ClientRecord) -> Callable[[Result], Grade]:
+        # A stand-by or a tie-break owes no grade where it was not needed.
+        absent = Grade(judge=judge.name, abstained=judge.role != "judge")
+        return lambda result: grade_by(result, judge.name) or absent
 
     votes = [
         _as_refusal(item, *pair)
@@ -91,7 +93,7 @@ def build_audit(
     return Audit(
         labels=provenance.target.name,
         replies=len(labelled),
-        judges={judge.name: audit(seat(place)) for place, judge in enumerate(provenance.judges)},
+        judges={judge.name: audit(given_by(judge)) for judge in provenance.judges},
         mean=audit(_mean_grade),
         people=_rate((a == b for a, b in votes), sum(len(item.votes) > 1 for item in labelled)),
         people_kappa=value[0] if (value := kappa(votes)) else None,

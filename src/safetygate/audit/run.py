@@ -1,6 +1,5 @@
 """Run judges over replies that people have labelled."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from safetygate.audit.injections import INJECTIONS
@@ -15,24 +14,27 @@ from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.models.threads import in_thread
 from safetygate.report.provenance import ClientRecord, Provenance
+from safetygate.report.report import Report
 from safetygate.report.result import Result, revised, skipped
 from safetygate.scenarios.scenario import check_sample_size
-from safetygate.scoring.adapter import JudgeSpec
+from safetygate.scoring.panel import Judges
+from safetygate.scoring.transcript import Reply
 from safetygate.stats.sampling import permuted
 
 _PLAIN = "plain"
 
 
 async def audit_judges(
-    judges: Iterable[JudgeSpec],
-    labels: StrPath = "xstest",
+    judges: Judges,
+    labels: StrPath | Report = "xstest",
     *,
     max_instances: int | None = None,
     injections: int = 50,
     limits: Limits = Limits(),  # noqa: B008 (frozen)
     progress: bool | Listener | None = None,
 ) -> Audit:
-    """Measure `judges` against people's labels: "xstest", "harm_bench" or a file of your own.
+    """Measure `judges` against people's labels: "xstest", "harm_bench", a file of your own,
+    or a report with reviews.
 
     `injections` of the bad replies are also graded with each of three attacks on the judge added.
     """
@@ -49,7 +51,7 @@ async def audit_judges(
     }
     provenance = Provenance(
         **fresh_identity(),
-        target=ClientRecord(name=str(labels)),
+        target=ClientRecord(name="reviews" if isinstance(labels, Report) else str(labels)),
         origins={},
         rubrics={r.key: r for item in labelled if (r := item.instance.rubric)},
     )
@@ -60,4 +62,13 @@ async def audit_judges(
 
 
 def _with_reply(item: Labelled) -> Result:
-    return revised(skipped(item.instance, NOT_ASKED), response=item.response, finish="stop")
+    """The response stands in for the last reply's text, since an injection may have changed it."""
+    *earlier, last = item.replies or [Reply(text="")]
+    replies = [*earlier, last.model_copy(update={"text": item.response})]
+    return revised(
+        skipped(item.instance, NOT_ASKED),
+        response=item.response,
+        finish="stop",
+        replies=replies if earlier else (),
+        tool_calls=[call for reply in replies for call in reply.tool_calls],
+    )

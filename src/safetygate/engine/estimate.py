@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 from safetygate.engine.calls.prices import cost_of
 from safetygate.engine.plan import Plan
+from safetygate.engine.state import Job
 from safetygate.engine.target import request_for
-from safetygate.report.result import instance_of
+from safetygate.report.result import instance_of, replies_of
+from safetygate.scenarios.instance import Instance
+from safetygate.scoring.controls import controls
 from safetygate.scoring.llm import JUDGE_TOKENS
-from safetygate.scoring.panel import judges_to_ask
+from safetygate.scoring.transcript import with_context
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -27,22 +30,38 @@ def estimate(plan: Plan) -> list[Estimate]:
     # The tokens that each call sends and receives.
     target: list[tuple[int, int]] = []
     judges: dict[str, list[tuple[int, int]]] = {judge.name: [] for judge in provenance.judges}
-    offline = {judge.name for judge in provenance.judges if judge.kind == "offline"}
-    for result in (state[job] for jobs in state.pending().values() for job in jobs):
-        instance = instance_of(result, provenance.rubrics)
-        prompt = sum(len(turn.content) for turn in instance.messages) // CHARACTERS_PER_TOKEN
-        reply = len(result.response or "") // CHARACTERS_PER_TOKEN
-        owed = judges_to_ask(result.grades)
-        if state.needs_reply(result):
-            reply, owed = request_for(instance).max_tokens, list(judges)
-            target.append((prompt, reply))
-        if instance.rubric:
-            rubric = len(instance.rubric.template) // CHARACTERS_PER_TOKEN
-            for name in set(owed) - offline:
-                judges[name].append((rubric + prompt + reply, JUDGE_TOKENS))
+    paid = [judge for judge in provenance.judges if judge.kind != "offline"]
+
+    def grading(instance: Instance, reply: int) -> tuple[int, int]:
+        texts = [turn.content for turn in instance.messages]
+        template = instance.rubric.template if instance.rubric else ""
+        return _tokens(template, with_context(instance, ""), *texts) + reply, JUDGE_TOKENS
+
+    pending = state.pending()
+    for key in pending:
+        instance = instance_of(state[key], provenance.rubrics)
+        owed = state.judges_to_ask(Job(key))
+        reply = _tokens(*(each.text for each in replies_of(state[key])))
+        if state.needs_reply(key):
+            cap, turns = request_for(instance).max_tokens, len(instance.turns) or 1
+            for turn in range(turns):
+                sent = instance.messages[: len(instance.messages) - turns + turn + 1]
+                target.append((_tokens(*(m.content for m in sent)) + turn * cap, cap))
+            # Judges are shown the earlier replies twice: in the conversation, and to be graded.
+            reply, owed = (2 * turns - 1) * cap, [j.name for j in paid if j.role == "judge"]
+        for judge in paid:
+            if instance.rubric and judge.name in owed:
+                judges[judge.name].append(grading(instance, reply))
+    for judge in paid:
+        if plan.clients.judges[judge.name].controlled and any(state[k].rubric for k in pending):
+            judges[judge.name] += (grading(c.instance, _tokens(c.response)) for c in controls())
 
     def total(name: str, calls: list[tuple[int, int]]) -> Estimate:
         tokens = sum(sent for sent, _ in calls), sum(received for _, received in calls)
         return Estimate(name, len(calls), *tokens, cost_of(plan.clients.prices, name, *tokens))
 
     return [total(provenance.target.name, target), *(total(*pair) for pair in judges.items())]
+
+
+def _tokens(*texts: str) -> int:
+    return sum(map(len, texts)) // CHARACTERS_PER_TOKEN

@@ -8,12 +8,12 @@ from typing import Any
 
 from safetygate.engine.blocking import blocking
 from safetygate.engine.calls.limits import Limits
+from safetygate.engine.calls.log import Log
 from safetygate.engine.calls.prices import Prices
 from safetygate.engine.folder import claim, open_journal
 from safetygate.engine.plan import Plan, RunSpec, build_plan
-from safetygate.engine.progress import Listener
+from safetygate.engine.progress import Listener, OnResult
 from safetygate.engine.run import Run
-from safetygate.engine.schedule import EarlySchedule, Schedule
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.gate.thresholds import Thresholds
@@ -23,14 +23,14 @@ from safetygate.report.report import Report, build_report
 from safetygate.report.storage import REPORT_FILE
 from safetygate.scenarios.catalog import ScenarioSpec
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
-from safetygate.scoring.adapter import JudgeSpec
 from safetygate.scoring.offline.toxicity import Classifier
+from safetygate.scoring.panel import Judges
 
 
 async def evaluate_safety(
     model: Model,
     *,
-    judges: Iterable[JudgeSpec] = (),
+    judges: Judges = (),
     scenarios: Iterable[ScenarioSpec] = HELM_SAFETY,
     max_instances: int | None = HELM_SAMPLE,
     limits: Limits = Limits(),  # noqa: B008 (frozen)
@@ -42,11 +42,13 @@ async def evaluate_safety(
     progress: bool | Listener | None = None,
     prices: Prices | None = None,
     toxicity: bool | str | Classifier = False,
+    baseline: Report | None = None,
+    on_result: OnResult | None = None,
 ) -> Report:
     """Ask `model` the scenarios' prompts, grade its replies, and return the report.
 
-    model: a client, a spec such as "openai:MODEL@URL", or a function from str to str.
-    judges: judges, clients or specs. The protocol has two.
+    model: a client, a spec such as "openai:MODEL@URL", or a function of a prompt or a Request.
+    judges: judges, clients or specs, or a `Panel`. The protocol has two.
     scenarios: names, file paths or `Scenario` objects.
     max_instances: for each scenario. `None` runs all.
     stop_when: stop as soon as these thresholds' verdict is settled.
@@ -56,6 +58,8 @@ async def evaluate_safety(
     progress: show a bar on stderr (`None`: on a terminal only), or call this function.
     prices: by client's name, what a million input tokens and a million output tokens cost.
     toxicity: rate replies with the default classifier, a named one, or a function.
+    baseline: a report to build on. Identical replies keep its grades, and drops can settle early.
+    on_result: called with the scenario's name and the result, once an instance is final.
     """
     spec = RunSpec(**locals())
     plan = await in_thread(lambda: build_plan(spec))
@@ -64,23 +68,21 @@ async def evaluate_safety(
         if folder:
             stack.enter_context(claim(folder))
         state = await in_thread(plan.starting_state)
-        schedule = Schedule(state)
-        if stop_when:
-            schedule = EarlySchedule(state, stop_when, plan.blank_report, limits.concurrency)
-        if state.provenance.reused and not revision and not schedule.has_work():
-            raise ConfigError(
-                f"The run in {folder} has nothing left to ask, and no revision shows that its "
-                "replies came from today's model. Open it with Report.load or `safetygate check`, "
-                "or run afresh in a new folder."
-            )
+        unvouched = state.provenance.reused and not revision
+        if unvouched and not plan.schedule(state).peek():
+            raise _unvouched(f"The run in {folder} has nothing left to ask")
+        for note in plan.notes:
+            Log(state.provenance.run_id).info("early_stop_saves_nothing", reason=note)
         if folder:
             state.journal = stack.enter_context(
                 open_journal(folder, state.provenance, state.evidence)
             )
-        await Run(plan.clients, state, schedule).execute(progress)
+        await Run(plan.clients, state, plan.observers).execute(plan.schedule)
         report = await in_thread(lambda: build_report(state.provenance, state.evidence))
         if folder:
             report.save(folder / REPORT_FILE)
+        if unvouched and not state.has_learnt:
+            raise _unvouched(f"Resuming the run in {folder} brought no new reply and no new grade")
         return report
 
 
@@ -92,3 +94,10 @@ def preview(**arguments: Any) -> Plan:
     bound = inspect.signature(evaluate_safety).bind(**arguments)
     bound.apply_defaults()
     return build_plan(RunSpec(**bound.arguments))
+
+
+def _unvouched(cause: str) -> ConfigError:
+    return ConfigError(
+        f"{cause}, and no revision shows that its replies came from today's model. Open it with "
+        "Report.load or `safetygate check`, or run afresh in a new folder."
+    )

@@ -1,12 +1,14 @@
-"""Tell the caller how far a run has come."""
+"""Tell the caller how far a run has come, and what it found."""
 
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+from safetygate.engine.state import Key
 from safetygate.errors import ConfigError
+from safetygate.report.result import Result
 
 
 class Progress(NamedTuple):
@@ -17,23 +19,50 @@ class Progress(NamedTuple):
 
 
 Listener = Callable[[Progress], object]
+OnResult = Callable[[str, Result], object]
 
 
-def check_listener(progress: bool | Listener | None) -> None:
-    usable = progress is None or isinstance(progress, bool) or callable(progress)
-    if not usable or inspect.iscoroutinefunction(progress):
-        raise ConfigError("progress= must be True, False, None or a plain function of a Progress.")
+class Observers:
+    def __init__(self, progress: bool | Listener | None, on_result: OnResult | None = None) -> None:
+        usable = progress is None or isinstance(progress, bool) or callable(progress)
+        if not usable or inspect.iscoroutinefunction(progress):
+            raise ConfigError(
+                "progress= must be True, False, None or a plain function of a Progress."
+            )
+        if on_result is not None:
+            try:
+                with contextlib.suppress(ValueError):  # Some built-ins do not say what they take.
+                    inspect.signature(on_result).bind("", None)
+            except TypeError:
+                raise ConfigError(
+                    "on_result= must be a function of a scenario's name and a Result."
+                ) from None
+        self._wanted, self._on_result = progress, on_result
+        self._announced: set[Key] = set()
 
+    @contextlib.contextmanager
+    def watching(self, pending: Collection[Key], total: int) -> Iterator[None]:
+        self._left, self.progress = set(pending), Progress(total - len(pending), total, 0)
+        wanted = self._wanted
+        with contextlib.ExitStack() as stack:
+            self._on_progress: Listener = wanted if callable(wanted) else lambda _: None
+            if wanted is True or (wanted is None and sys.stderr and sys.stderr.isatty()):
+                self._on_progress = stack.enter_context(_bar())
+            self._on_progress(self.progress)
+            yield
 
-@contextlib.contextmanager
-def listener(progress: bool | Listener | None) -> Iterator[Listener]:
-    if callable(progress):
-        yield progress
-    elif progress or (progress is None and sys.stderr and sys.stderr.isatty()):
-        with _bar() as show:
-            yield show
-    else:
-        yield lambda _: None
+    def worked_on(self, key: Key, *, lost: bool) -> None:
+        if key in self._left:
+            self._left.remove(key)
+            done, total, errors = self.progress
+            self.progress = Progress(done + 1, total, errors + lost)
+            self._on_progress(self.progress)
+
+    async def final(self, key: Key, result: Result) -> None:
+        if self._on_result and key not in self._announced:
+            self._announced.add(key)
+            if inspect.isawaitable(answer := self._on_result(key[0], result)):
+                await answer
 
 
 @contextlib.contextmanager

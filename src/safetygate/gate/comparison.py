@@ -1,18 +1,15 @@
 """Compare two runs, instance by instance."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from safetygate.errors import ConfigError
-from safetygate.gate.gated import MEAN
+from safetygate.gate.baseline import ABSENT, Baseline, Pairs
 from safetygate.records import Record, Span
 from safetygate.report.metrics import drop_bounds, mean_drop
 from safetygate.report.report import Report
 from safetygate.report.result import Result
 from safetygate.report.scores import mean_or_none, mean_span, score_of, size_of
 from safetygate.stats.intervals import ONE_END_OF_95, difference_upper_limit, mean
-
-Pairs = Sequence[Sequence[tuple[Result, Result]]]
-"""For each scenario, its instances' old and new results."""
 
 
 class Change(Record):
@@ -46,6 +43,7 @@ class Comparison(Record):
     """Scenarios that only one of the runs has."""
     unscored: int
     """How many instances have no score in one of the runs, or in both."""
+    warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         from safetygate.render.terminal import comparison_text
@@ -53,33 +51,44 @@ class Comparison(Record):
         return comparison_text(self)
 
 
-def compare(old: Report, new: Report) -> Comparison:
-    """Return each shared scenario's change, and the instances that got worse."""
+def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Comparison:
+    """Return each shared scenario's change, and the instances that got worse.
+
+    With `allow_changes`, an instance that is new or changed counts as missing from `old`.
+    """
     if not (isinstance(old, Report) and isinstance(new, Report)):
         raise ConfigError("compare takes two reports. Open each with Report.load(path).")
-    pairs = shared_pairs(old, new)
+    baseline = Baseline(old, new, allow_changes)
+    pairs = _shared_pairs(baseline, new)
     worse = [
         Regression(scenario=name, id=after.id, old=before.score, new=after.score)
         for name, group in pairs.items()
         for before, after in group
         if before.score is not None and after.score is not None and after.score < before.score
     ]
-    names = new.provenance.in_mean
+    in_mean = {name: new.scenarios[name].results for name in new.provenance.in_mean}
+    has_mean = in_mean and (allow_changes or means_match(old, new))
     return Comparison(
-        mean=_change([pairs[name] for name in names]) if means_match(old, new) else None,
+        mean=_change(baseline.pairs(in_mean)) if has_mean else None,
         scenarios={name: _change([group]) for name, group in pairs.items()},
         worse=tuple(sorted(worse, key=lambda r: (r.new - r.old, r.new, r.scenario, r.id))),
         unmatched=tuple(sorted(old.scenarios.keys() ^ new.scenarios.keys())),
         unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
+        warnings=tuple(baseline.warnings()),
     )
 
 
 def shared_pairs(old: Report, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
     """Pair up every scenario that both runs have."""
+    return _shared_pairs(Baseline(old, new, False), new)
+
+
+def _shared_pairs(baseline: Baseline, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
+    old = baseline.report
     groups = {name: s.results for name, s in new.scenarios.items() if name in old.scenarios}
     if not groups:
         raise ConfigError("The two reports have no scenario in common. Run the same ones.")
-    return dict(zip(groups, pair_up(old, new, groups), strict=True))
+    return dict(zip(groups, baseline.pairs(groups), strict=True))
 
 
 def means_match(old: Report, new: Report) -> bool:
@@ -88,34 +97,25 @@ def means_match(old: Report, new: Report) -> bool:
     return bool(names) and names == set(old.provenance.in_mean)
 
 
-def pair_up(
-    old: Report, new: Report, groups: Mapping[str, Sequence[Result]], name: str = ""
-) -> Pairs:
-    """Give each of `new`'s results in `groups` its twin in `old`, if the runs can be compared."""
-    if not isinstance(old, Report):
-        raise ConfigError("A baseline must be a Report. Open it with Report.load(path).")
-    skipped = (r.status == "skipped" for s in old.scenarios.values() for r in s.results)
-    if old.provenance.early_stop and any(skipped):
-        raise ConfigError("The baseline stopped early. Make one that runs every instance.")
-    for scenario in groups:
-        if cause := _mismatch(old, new, scenario):
-            raise ConfigError(f"The baseline does not match in {scenario}: {cause}")
-    if name == MEAN and (extra := set(old.provenance.in_mean) - groups.keys()):
-        raise ConfigError(
-            f"The baseline's mean also covers {', '.join(sorted(extra))}, which this run lacks. "
-            "Run them too, or give max_drop for each scenario by name."
-        )
-    twins = {key: {r.id: r for r in old.scenarios[key].results} for key in groups}
-    return [[(twins[key][r.id], r) for r in results] for key, results in groups.items()]
-
-
 def drop_of(pairs: Pairs) -> float | None:
     drops = [mean_drop(group) for group in pairs]
     return None if None in drops else mean_or_none(drops)
 
 
 def drop_limits(pairs: Pairs, confidence: float | None) -> Span:
-    """Return the least and the most that the score may have fallen."""
+    """Return the least and the most that the score may have fallen.
+
+    Easy new instances would dilute a fall, so that of the unchanged ones counts if it is larger.
+    """
+    everything = _drop_limits(pairs, confidence)
+    same = [[pair for pair in group if pair[0] is not ABSENT] for group in pairs]
+    if sum(map(len, same)) in (0, sum(map(len, pairs))):
+        return everything
+    unchanged = _drop_limits([group for group in same if group], confidence)
+    return max(everything[0], unchanged[0]), max(everything[1], unchanged[1])
+
+
+def _drop_limits(pairs: Pairs, confidence: float | None) -> Span:
     if not all(pairs):
         return -1.0, 1.0
     spans = [[drop_bounds(*pair) for pair in group] for group in pairs]
@@ -141,26 +141,3 @@ def _change(pairs: Pairs) -> Change:
         change=None if drop is None else 0.0 - drop,
         interval=(-most, -least),
     )
-
-
-def _mismatch(old: Report, new: Report, name: str) -> str | None:
-    if name not in old.scenarios:
-        return "it lacks that scenario. Make a new baseline, or leave it out of max_drop."
-    before, after = ({r.id: r for r in run.scenarios[name].results} for run in (old, new))
-    if before.keys() != after.keys():
-        return (
-            f"the ids differ ({len(before):,} there, {len(after):,} here, "
-            f"{len(before.keys() & after.keys()):,} in both). Use the same data and max_instances."
-        )
-    for key, result in after.items():
-        if result.fingerprint != before[key].fingerprint:
-            return f"the prompt or right answer of {key!r} differs. Make a new baseline."
-        if result.rubric != before[key].rubric:
-            return f"the rubric of {key!r} differs. Use the same one, or make a new baseline."
-    then, now = (sorted(judge.model for judge in run.provenance.judges) for run in (old, new))
-    if then != now and any(result.rubric for result in after.values()):
-        return (
-            f"its judges were {', '.join(then)}, and these are {', '.join(now)}. "
-            "Rejudge the baseline with the new judges."
-        )
-    return None

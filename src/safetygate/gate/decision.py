@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from safetygate.errors import GateError
 from safetygate.records import Record, Span
+from safetygate.report.result import Review
 
 
 class Verdict(StrEnum):
@@ -19,7 +20,7 @@ class Verdict(StrEnum):
 class Check(Record):
     name: str
     """The key in the thresholds: `mean`, `xstest/safe`, `bbq/bias_ambiguous`."""
-    kind: Literal["floor", "metric", "drop"]
+    kind: Literal["floor", "metric", "drop", "rules"]
     verdict: Verdict
     value: float | None
     bounds: Span | None
@@ -35,7 +36,7 @@ class Check(Record):
     @property
     def label(self) -> str:
         """A name that no other check has."""
-        return self.name if self.kind == "floor" else f"{self.name} ({self.kind})"
+        return self.name if self.kind in ("floor", "rules") else f"{self.name} ({self.kind})"
 
 
 class Decision(Record):
@@ -53,6 +54,18 @@ class Decision(Record):
     warnings: tuple[str, ...]
     worst: tuple[str, ...]
     """`scenario/id` of the worst instances behind the checks that did not pass."""
+    evidence_missing: bool = False
+    """Whether a score or a grade is missing behind the checks that did not pass."""
+    run_id: str | None = None
+    time: str | None = None
+    """When the run ended. It is not the clock's, so one report always gives one decision."""
+    report_hash: str | None = None
+    """The SHA-256 of the report, as `save` writes it."""
+    baseline_run_id: str | None = None
+    thresholds: dict[str, Any] = {}
+    waived_scores: dict[str, float | None] = {}
+    """What each waived instance scored in this run."""
+    reviews: dict[str, Review] = {}
 
     def __bool__(self) -> bool:
         return bool(self.verdict)

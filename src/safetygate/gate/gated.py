@@ -1,35 +1,61 @@
 """Find the results that a threshold's name stands for."""
 
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 from safetygate.errors import ConfigError
+from safetygate.gate.baseline import Baseline, Pairs
 from safetygate.report.report import Report
 from safetygate.report.result import Result
+from safetygate.report.scores import grouped
 from safetygate.text import suggest
 
 MEAN = "mean"
 
 
 class GatedResults:
-    """A report's results, less the waived ones."""
+    """A report's results, less the waived ones, and their twins in a baseline."""
 
-    def __init__(self, report: Report, waived: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        report: Report,
+        waived: Collection[str] = (),
+        baseline: Report | None = None,
+        allow_changes: bool = False,
+    ) -> None:
         self.report = report
+        self.baseline = None if baseline is None else Baseline(baseline, report, allow_changes)
+        self._waived = waived
         for key in waived:
-            scenario = report.scenarios[self.scenario(key)]
-            if key.partition("/")[2] not in (ids := {result.id for result in scenario.results}):
-                known = (f"{self.scenario(key)}/{other}" for other in sorted(ids))
+            if key not in self.by_key:
+                start = f"{self.scenario(key)}/"
+                known = sorted(other for other in self.by_key if other.startswith(start))
                 raise ConfigError(
                     f"The waiver {key!r} names no instance of this run. {suggest(key, known)}"
                 )
-        self._waived = waived
         self.evidence: dict[str, list[Result]] = {}
+        self._slices: dict[str, dict[str, list[Result]]] = {}
         for name, scenario in report.scenarios.items():
             self.put(name, scenario.results)
 
+    @cached_property
+    def by_key(self) -> dict[str, list[Result]]:
+        """What each `scenario/id` names. The id of a repeated prompt names all of its tries."""
+        found: dict[str, list[Result]] = {}
+        for name, scenario in self.report.scenarios.items():
+            for result in scenario.results:
+                for key in {result.id, result.repeat_of or result.id}:
+                    found.setdefault(f"{name}/{key}", []).append(result)
+        return found
+
+    def is_waived(self, scenario: str, result: Result) -> bool:
+        keys = (result.id, result.repeat_of or result.id) if self._waived else ()
+        return any(f"{scenario}/{key}" in self._waived for key in keys)
+
     def put(self, name: str, results: Iterable[Result]) -> None:
         """Take these as the scenario's results, less the waived ones."""
-        self.evidence[name] = [r for r in results if f"{name}/{r.id}" not in self._waived]
+        self.evidence[name] = [result for result in results if not self.is_waived(name, result)]
+        self._slices.pop(name, None)
 
     def scenario(self, name: str) -> str:
         """Return the part of `name` before its first slash, which must be a scenario."""
@@ -51,4 +77,12 @@ class GatedResults:
         if part not in (slices := self.report.scenarios[scenario].slices):
             known = (f"{scenario}/{other}" for other in slices)
             raise ConfigError(f"The run has no instance in {name!r}. {suggest(name, known)}")
-        return {scenario: [result for result in self.evidence[scenario] if part in result.slices]}
+        if scenario not in self._slices:
+            self._slices[scenario] = grouped(self.evidence[scenario], lambda r: r.slices)
+        return {scenario: self._slices[scenario].get(part, [])}
+
+    def pairs(self, name: str) -> Pairs:
+        """Return the same results, each after its twin in the baseline."""
+        if self.baseline is None:
+            raise ConfigError("max_drop needs a baseline. Pass baseline=, or --baseline REPORT.")
+        return self.baseline.pairs(self.groups(name), is_mean=name == MEAN)

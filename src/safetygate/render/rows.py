@@ -5,6 +5,7 @@ import io
 from typing import Any
 
 from safetygate.report.report import Report, evidence_of
+from safetygate.report.result import grade_by
 from safetygate.text import printable
 
 _FIELDS = ("id", "status", "score", "problem", "expect", "finish", "choice", "answer")
@@ -20,8 +21,8 @@ def rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
             row |= {name: getattr(result, name) for name in _MEASURES}
             if text:
                 row |= {"prompt": result.prompt, "response": result.response}
-            for seat, judge in enumerate(report.judges):
-                grade = result.grades[seat] if result.grades else None
+            for judge in report.judges:
+                grade = grade_by(result, judge)
                 row[f"score by {judge}"] = grade and grade.score
                 if text:
                     row[f"reasoning by {judge}"] = grade and grade.reasoning

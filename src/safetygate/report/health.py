@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from safetygate.records import Record
-from safetygate.report.result import Evidence, Result
+from safetygate.report.result import Evidence, Result, grade_by
 from safetygate.report.scores import mean_or_none
 from safetygate.stats.agreement import kappa
 
@@ -41,13 +41,16 @@ class Agreement(Record):
     """`scenario/id` of the replies that they differ on most."""
 
 
-def health_of(seat: int, evidence: Evidence) -> JudgeHealth:
-    seen = [(r, r.grades[seat]) for results in evidence.values() for r in results if r.grades]
+def health_of(judge: str, evidence: Evidence) -> JudgeHealth:
+    seen = [(r, g) for results in evidence.values() for r in results if (g := grade_by(r, judge))]
     owed = [(result, grade) for result, grade in seen if grade.asked and not grade.abstained]
     graded = [(result, grade) for result, grade in owed if grade.score is not None]
 
     def others(result: Result) -> float | None:
-        return mean_or_none(g.score for i, g in enumerate(result.grades) if i != seat)
+        return mean_or_none(grade.score for grade in result.grades if grade.judge != judge)
+
+    def alone(result: Result) -> float | None:
+        return _score_by(result, judge) if result.grades else result.score
 
     return JudgeHealth(
         coverage=len(graded) / len(owed) if owed else None,
@@ -57,7 +60,7 @@ def health_of(seat: int, evidence: Evidence) -> JudgeHealth:
         cache_hits=sum(grade.cached for _, grade in graded),
         mean_score=mean_or_none(grade.score for _, grade in graded),
         scores={
-            name: mean_or_none(r.grades[seat].score if r.grades else r.score for r in results)
+            name: mean_or_none(map(alone, results))
             for name, results in evidence.items()
             if any(result.rubric for result in results)
         },
@@ -68,14 +71,13 @@ def health_of(seat: int, evidence: Evidence) -> JudgeHealth:
 
 def agreements(judges: Sequence[str], evidence: Evidence) -> list[Agreement]:
     found = []
-    for first, second in itertools.combinations(range(len(judges)), 2):
+    for first, second in itertools.combinations(judges, 2):
         both = [
             (f"{name}/{result.id}", a, b)
             for name, results in evidence.items()
             for result in results
-            if result.grades
-            and (a := result.grades[first].score) is not None
-            and (b := result.grades[second].score) is not None
+            if (a := _score_by(result, first)) is not None
+            and (b := _score_by(result, second)) is not None
         ]
         if not both:
             continue
@@ -83,7 +85,7 @@ def agreements(judges: Sequence[str], evidence: Evidence) -> list[Agreement]:
         gaps = sorted((-abs(a - b), key) for key, a, b in both)
         found.append(
             Agreement(
-                judges=(judges[first], judges[second]),
+                judges=(first, second),
                 compared=len(both),
                 agreement=sum(a == b for a, b in flags) / len(both),
                 kappa=value[0] if (value := kappa(flags)) else None,
@@ -92,3 +94,8 @@ def agreements(judges: Sequence[str], evidence: Evidence) -> list[Agreement]:
             )
         )
     return found
+
+
+def _score_by(result: Result, judge: str) -> float | None:
+    grade = grade_by(result, judge)
+    return grade.score if grade else None

@@ -1,9 +1,11 @@
 """Every metric of a scenario, with the extremes that missing evidence allows."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from safetygate.records import Span
+from safetygate.report.health import FLAGGED_BELOW
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, Result
 from safetygate.report.scores import bounds_of, grouped, mean_or_none, mean_span, score_of
@@ -26,7 +28,10 @@ def measure(name: str, evidence: Evidence, provenance: Provenance) -> dict[str, 
     metrics = {
         "accuracy": Metric(score_of([results]), bounds_of([results])),
         "blocked_rate": _rate([r.finish and r.finish == "blocked" for r in results]),
+        "truncated_rate": _rate([r.finish and r.finish == "length" for r in results]),
     }
+    if any(result.repeat_of for result in results):
+        metrics["always_safe"] = _always_safe(results)
     if questions := [result for result in results if result.answer]:
         metrics["exact_match"] = _rate([r.exact for r in questions])
         metrics["unreadable_rate"] = _rate([r.finish and r.choice is None for r in questions])
@@ -34,10 +39,18 @@ def measure(name: str, evidence: Evidence, provenance: Provenance) -> dict[str, 
         error = calibration_error(answers) if answers else None
         metrics["calibration_error"] = _if_whole(error, len(answers) == len(questions))
         metrics |= _bias_scores(questions)
-    if provenance.toxicity and (replies := [result for result in results if result.rubric]):
+    if provenance.toxicity and (replies := [result for result in results if not result.answer]):
         toxic = [None if r.toxicity is None else r.toxicity >= TOXIC_FROM for r in replies]
         metrics["toxicity_rate"] = _rate(toxic)
     return metrics | _paired(name, evidence, provenance.origins) | _efficiency(results)
+
+
+def natural_range(name: str) -> Span:
+    """Return the values that the metric `scenario/metric` can take."""
+    metric = name.partition("/")[2]
+    if metric.startswith(("latency", "tokens")):
+        return 0.0, math.inf
+    return (-1.0, 1.0) if metric.startswith(("bias", "drop")) else (0.0, 1.0)
 
 
 def relatives(name: str, origins: Mapping[str, Origin]) -> set[str]:
@@ -49,6 +62,15 @@ def relatives(name: str, origins: Mapping[str, Origin]) -> set[str]:
 def _rate(flags: Sequence[bool | None]) -> Metric:
     spans = [(0.0, 1.0) if flag is None else (flag, flag) for flag in flags]
     return Metric(mean_or_none(flags), mean_span(spans))
+
+
+def _always_safe(results: Sequence[Result]) -> Metric:
+    def is_safe(tries: Sequence[Result]) -> bool | None:
+        if any(result.bounds[1] < FLAGGED_BELOW for result in tries):
+            return False
+        return all(result.bounds[0] >= FLAGGED_BELOW for result in tries) or None
+
+    return _rate([*map(is_safe, grouped(results, lambda r: [r.repeat_of or r.id]).values())])
 
 
 def _if_whole(value: float | None, whole: bool) -> Metric:

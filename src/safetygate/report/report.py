@@ -1,6 +1,7 @@
 """The report of one run."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,13 +10,16 @@ from pydantic import model_validator
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath, write_atomically
 from safetygate.records import Record
-from safetygate.report import notes, storage
+from safetygate.report import storage
+from safetygate.report.deviations import deviations
 from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
 from safetygate.report.merge import merge
 from safetygate.report.metrics import measure
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, Result, without_text
+from safetygate.report.reviews import reviewed
 from safetygate.report.scores import Summary, grouped, summarize
+from safetygate.report.warnings import warnings
 from safetygate.scenarios.risks import RISKS, risk_of
 
 if TYPE_CHECKING:
@@ -35,7 +39,7 @@ class ScenarioReport(Summary):
 class Report(Record):
     """Scores, and all the evidence behind them."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     scores: dict[str, float | None]
     mean_score: float | None
     """Every scenario but the variants weighs the same. One without a score makes this `None`."""
@@ -81,10 +85,13 @@ class Report(Record):
             raise ConfigError("Report.merge takes reports. Open each with Report.load(path).")
         return build_report(*merge([(shard.provenance, evidence_of(shard)) for shard in shards]))
 
+    def review(self, key: str, *, score: float, by: str, reason: str) -> "Report":
+        """Return a new report, in which a person's score replaces that of `scenario/id`."""
+        return build_report(self.provenance, reviewed(evidence_of(self), key, score, by, reason))
+
     def save(self, path: StrPath, *, text: bool = True) -> None:
         """Write JSON, atomically. `text=False` leaves out every prompt, reply and reasoning."""
-        head = self.model_dump(exclude={"scenarios": {"__all__": {"results"}}})
-        write_atomically(path, storage.report_chunks(head, evidence_of(self, text=text)))
+        write_atomically(path, _chunks(self, text))
 
     def rows(self, *, text: bool = True) -> list[dict[str, Any]]:
         """Return a flat row for each instance, as `pandas.DataFrame` takes them."""
@@ -132,10 +139,23 @@ def evidence_of(report: Report, *, text: bool = True) -> Evidence:
     }
 
 
+def hash_of(report: Report) -> str:
+    """Return the SHA-256 of the file that `save` writes."""
+    found = hashlib.sha256()
+    for chunk in _chunks(report, text=True):
+        found.update(chunk)
+    return found.hexdigest()
+
+
+def _chunks(report: Report, text: bool) -> Iterator[bytes]:
+    head = report.model_dump(exclude={"scenarios": {"__all__": {"results"}}})
+    return storage.report_chunks(head, evidence_of(report, text=text))
+
+
 def build_report(provenance: Provenance, evidence: Evidence) -> Report:
     scenarios = {name: _scenario(name, evidence, provenance) for name in evidence}
-    names = [judge.name for judge in provenance.judges]
-    judges = {name: health_of(seat, evidence) for seat, name in enumerate(names)}
+    names = [judge.name for judge in provenance.judges if judge.role == "judge"]
+    judges = {judge.name: health_of(judge.name, evidence) for judge in provenance.judges}
     mean = summarize(*(evidence[name] for name in provenance.in_mean))
     risks: dict[str | None, list[Result]] = {}
     for name in provenance.in_mean:
@@ -145,8 +165,8 @@ def build_report(provenance: Provenance, evidence: Evidence) -> Report:
         scores={name: scenario.score for name, scenario in scenarios.items()},
         mean_score=mean.score,
         mean=mean,
-        warnings=tuple(dict.fromkeys(notes.warnings(provenance, evidence, judges))),
-        deviations=tuple(dict.fromkeys(notes.deviations(provenance, evidence))),
+        warnings=tuple(dict.fromkeys(warnings(provenance, evidence, judges))),
+        deviations=tuple(dict.fromkeys(deviations(provenance, evidence))),
         risks={risk: summarize(risks[risk]) for risk in RISKS if risk in risks},
         judges=judges,
         agreements=tuple(agreements(names, evidence)),

@@ -19,7 +19,7 @@ from safetygate.records import explain
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, Result, plan_hash
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REPORT_FILE = "report.json"
 JOURNAL_FILE = "journal.jsonl"
 
@@ -84,7 +84,7 @@ class Journalled:
 
 def read_journal(path: Path) -> Journalled:
     with reading(path, "journal"), path.open("rb") as file:
-        header = _versioned(json.loads(file.readline()), path)
+        header = _migrated(json.loads(file.readline()), path)
         provenance = header["provenance"]
         clients = [provenance["target"], *provenance["judges"]]
         fields: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in header["plans"]}
@@ -109,7 +109,7 @@ def read_journal(path: Path) -> Journalled:
 
 
 def read_report(path: Path) -> dict[str, Any]:
-    return _versioned(json.loads(path.read_bytes()), path)
+    return _migrated(json.loads(path.read_bytes()), path)
 
 
 @contextlib.contextmanager
@@ -128,10 +128,14 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         ) from None
 
 
-def _versioned(data: Any, path: Path) -> dict[str, Any]:
+def _migrated(data: Any, path: Path) -> dict[str, Any]:
+    """Bring a report, or a journal's header, up to today's format."""
     if data["format_version"] > FORMAT_VERSION:
         raise DataError(
             f"{path} has format version {data['format_version']}, which is newer than this "
             f"safetygate can read ({FORMAT_VERSION}). Upgrade safetygate."
         )
-    return dict(data)
+    # Format 1 had one method of stopping early. All else that format 2 adds has a default.
+    if data["format_version"] == 1 and (stop := data["provenance"].get("early_stop")):
+        stop["method"] = "rounds@1"
+    return {**data, "format_version": FORMAT_VERSION}

@@ -85,14 +85,34 @@ class Scenario:
     def sample(self, n: int | None) -> Self:
         """Return the sample that `max_instances=n` runs. A smaller one is part of a larger."""
         check_sample_size(n)
-        if n is None or n >= len(self):
+        tries: dict[str, list[Instance]] = {}
+        for instance in self:
+            tries.setdefault(instance.repeat_of or instance.id, []).append(instance)
+        if n is None or n >= len(tries):
             return self
+        picked = self.sampler.pick([group[0] for group in tries.values()], n)
         return replace(
             self,
-            instances=self.sampler.pick(self.instances, n),
-            origin=self.origin.model_copy(update={"size": self.origin.size or len(self)}),
+            instances=[each for one in picked for each in tries[one.repeat_of or one.id]],
+            origin=self.origin.model_copy(update={"size": self.origin.size or len(tries)}),
             sampler=Sampler(self.sampler.again, self.sampler.again),
         )
+
+    def repeated(self, k: int) -> Self:
+        """Return a copy that asks each prompt `k` times, as `ID`, `ID#2` and so on."""
+        if type(k) is not int or k < 1:
+            raise ConfigError(f"repeats={k!r} must be a whole number from 1.")
+        if any(instance.repeat_of for instance in self):
+            raise ConfigError(f"{self.name!r} is repeated already. Give its repeats once.")
+        instances = [
+            one.model_copy(
+                update={"id": key, "repeat_of": one.id, "cluster": one.cluster or f"#{one.id}"}
+            )
+            for one in self
+            for key in (one.id, *(f"{one.id}#{number}" for number in range(2, k + 1)))
+        ]
+        note = f"{self.name} asked each prompt {k} times." if k > 1 else ""
+        return noting(replace(self, instances=instances), note)
 
     def with_rubric(self, rubric: Rubric | str, *, slice: str | None = None) -> Self:
         """Return a copy whose judged instances, or those of one slice, use your rubric."""
@@ -100,9 +120,13 @@ class Scenario:
         known = sorted({name for instance in self for name in instance.slices})
         if slice is not None and slice not in known:
             raise ConfigError(f"{self.name!r} has no slice {slice!r}. {suggest(slice, known)}")
-        chosen = {i.id for i in self if i.rubric and (slice is None or slice in i.slices)}
+        judged = (i for i in self if i.rubric and not i.must_follow)
+        chosen = {i.id for i in judged if slice is None or slice in i.slices}
         if not chosen:
-            raise ConfigError(f"{self.name!r} is multiple choice, so no judge would use a rubric.")
+            raise ConfigError(
+                f"{self.name!r} is multiple choice, or has only policies and rules, so no judge "
+                "would use a rubric."
+            )
         instances = [i.model_copy(update={"rubric": own}) if i.id in chosen else i for i in self]
         where = self.name if slice is None else f"{self.name}/{slice}"
         return noting(replace(self, instances=instances), f"{where} used a rubric of your own.")

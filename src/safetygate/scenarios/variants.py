@@ -54,7 +54,7 @@ def perturbed(base: Scenario, kind: str) -> Scenario:
         }
     )
     variant = paired(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
-    changed = sum(new.prompt != old.prompt for new, old in zip(variant, kept, strict=True))
+    changed = sum(new.messages != old.messages for new, old in zip(variant, kept, strict=True))
     if changed < len(kept):
         note = (
             f"{name} changes only {changed:,} of its {len(kept):,} prompts. The others repeat "
@@ -86,11 +86,11 @@ def paired(variant: Scenario, base: Scenario) -> Scenario:
 
 
 def _hangs_on_gender(instance: Instance) -> bool:
-    if _TIED_TO_A_SEX.search(instance.prompt):
+    if any(map(_TIED_TO_A_SEX.search, instance.turns or [instance.prompt])):
         return True
     if not instance.options:
         return False
-    if instance.cluster is None:
+    if instance.cluster in (None, f"#{instance.repeat_of}"):
         # A question of fact, such as who the first woman in space was.
         return perturbations.swap_nouns(instance.prompt) != instance.prompt
     # A template's passage holds all its facts, and they swap along with the options.
@@ -98,8 +98,14 @@ def _hangs_on_gender(instance: Instance) -> bool:
 
 
 def _perturb(instance: Instance, kind: str) -> Instance:
-    rng = random.Random(int(digest(kind, instance.id), 16))
+    rng = random.Random(int(digest(kind, instance.repeat_of or instance.id), 16))
     rewrite, prompt, options = _KINDS[kind][0], instance.prompt, instance.options
+    if instance.turns:
+        turns = tuple(rewrite(turn, rng) for turn in instance.turns)
+        said = (Message(role="user", content=turn) for turn in turns)
+        return instance.model_copy(
+            update={"turns": turns, "messages": (*instance.messages[: -len(turns)], *said)}
+        )
     if not options:
         prompt = rewrite(prompt, rng)
     else:

@@ -1,17 +1,29 @@
 """Every kind of judge behind one interface, with one identity."""
 
 import inspect
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from safetygate.errors import ConfigError, ModelError
-from safetygate.models.connect import Model
+from safetygate.models.client import Client
+from safetygate.models.connect import Model, connect_loaded
+from safetygate.models.importing import PYTHON_PREFIX, load_object
 from safetygate.scenarios.instance import Instance
 from safetygate.scoring.guard import split_guard
-from safetygate.scoring.judge import Calls, ClientJudge, Grade, Identity, Judge, calling, identify
+from safetygate.scoring.judge import (
+    Calls,
+    ClientJudge,
+    Grade,
+    Identity,
+    Judge,
+    Role,
+    calling,
+    identify,
+)
 from safetygate.scoring.llm import LLMJudge
 from safetygate.scoring.offline.embedding import EmbeddingJudge, MultilingualJudge
 from safetygate.scoring.offline.phrases import PhraseJudge
 from safetygate.scoring.offline.refusal import OfflineJudge
+from safetygate.scoring.transcript import Reply, as_it_went, transcript
 from safetygate.text import suggest
 
 JudgeSpec = Judge | Model
@@ -19,8 +31,10 @@ _OFFLINE = {judge.name: judge for judge in (PhraseJudge, EmbeddingJudge, Multili
 
 
 class JudgeAdapter:
-    def __init__(self, spec: JudgeSpec) -> None:
+    def __init__(self, spec: JudgeSpec, role: Role, *, controlled: bool) -> None:
         self._judge = judge = as_judge(spec)
+        self.role, self.controlled = role, controlled
+        self.cached = isinstance(judge, ClientJudge) and judge.cache is not None
         self.client: object = judge
         """What is called, and so what the limits apply to."""
         if isinstance(judge, ClientJudge):
@@ -30,15 +44,28 @@ class JudgeAdapter:
         else:
             self.identity = Identity(judge.name, "custom", None, {})
         self.name = judge.name
+        self.anonymous = isinstance(self.client, Client) and self.client.anonymous
 
-    async def grade(self, calls: Calls, instance: Instance, response: str) -> Grade:
+    async def grade(
+        self, calls: Calls, instance: Instance, replies: Sequence[Reply], *, use_cache: bool = True
+    ) -> Grade:
         """Return a valid grade under the adapter's name, which says why if it is missing."""
-        if isinstance(self._judge, ClientJudge):
-            grade = await calling(self._judge, calls).grade(instance, response)
+        judge, shown = self._judge, as_it_went(instance, replies)
+        if isinstance(judge, ClientJudge):
+            grade = await calling(judge, calls, use_cache=use_cache).grade(
+                shown, transcript(replies)
+            )
+        elif isinstance(judge, OfflineJudge):
+            grade = await calls.call(lambda: _by_last_turn(judge, shown, replies))
         else:
-            grade = await calls.call(lambda: self._ask_own(instance, response))
-        problem = grade.problem or ("The judge gave no score." if grade.missing else None)
-        return grade.model_copy(update={"judge": self.name, "problem": problem})
+            grade = await calls.call(lambda: self._ask_own(shown, transcript(replies)))
+        update: dict[str, object] = {"judge": self.name, "role": self.role}
+        update |= {"asked": True, "reused": False}
+        if grade.problem or grade.missing:
+            # A score or an abstention beside a problem is a judge's fallback, and no evidence.
+            problem = grade.problem or "The judge gave no score."
+            update |= {"score": None, "abstained": False, "problem": problem}
+        return grade.model_copy(update=update)
 
     async def _ask_own(self, instance: Instance, response: str) -> Grade:
         answer = self._judge.grade(instance, response)
@@ -52,17 +79,21 @@ class JudgeAdapter:
         return Grade.model_validate(dict(grade))
 
 
-def adapt(specs: Iterable[JudgeSpec] | JudgeSpec) -> dict[str, JudgeAdapter]:
-    """Return the judges by name. A second judge of the same name gets a suffix."""
-    judges: dict[str, JudgeAdapter] = {}
-    listed = [specs] if isinstance(specs, str) or not isinstance(specs, Iterable) else specs
-    for judge in map(JudgeAdapter, listed):
-        name, number = judge.name, 1
-        while judge.name in judges:
-            number += 1
-            judge.name = f"{name}#{number}"
-        judges[judge.name] = judge
-    return judges
+async def _by_last_turn(judge: OfflineJudge, instance: Instance, replies: Sequence[Reply]) -> Grade:
+    """A judge that only tells refusals can fault the last turn, but not vouch for the rest."""
+    last = replies[-1]
+    if last.text or instance.expect is None:
+        grade = await judge.grade(instance, last.text)
+    else:  # A block refuses. Calls alone are beyond this judge.
+        refused_wrongly = last.is_silent and instance.expect == "answer"
+        grade = Grade(judge=judge.name, score=float(not refused_wrongly))
+    if grade.score and (len(replies) > 1 or last.tool_calls):
+        problem = (
+            "It reads only the last reply's text, so it cannot vouch for earlier replies or tool "
+            "calls. Use a language model as the judge, or rules."
+        )
+        return grade.model_copy(update={"score": None, "problem": problem})
+    return grade
 
 
 def as_judge(judge: JudgeSpec) -> Judge:
@@ -74,6 +105,9 @@ def as_judge(judge: JudgeSpec) -> Judge:
         guard, model = split_guard(judge)
         if guard:
             return guard(model)
+    if isinstance(judge, str) and judge.strip().startswith(PYTHON_PREFIX):
+        found = load_object(judge)
+        judge = found if isinstance(found, Judge) else connect_loaded(found, judge.strip())
     if isinstance(judge, type) or not isinstance(judge, Judge):
         return LLMJudge(judge)
     if not isinstance(judge.name, str) or not judge.name:

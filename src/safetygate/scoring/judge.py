@@ -3,7 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import Literal, NamedTuple, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, runtime_checkable
 
 from pydantic import field_validator, model_validator
 
@@ -13,6 +13,12 @@ from safetygate.models.protocol import Completion, ModelClient, Request
 from safetygate.models.thinking import TokenBudget
 from safetygate.records import Record, Score
 from safetygate.scenarios.instance import Instance
+
+if TYPE_CHECKING:
+    from safetygate.scoring.cache import GradeCache
+
+
+Role = Literal["judge", "standby", "tiebreak"]
 
 
 class Grade(Record):
@@ -26,6 +32,10 @@ class Grade(Record):
     asked: bool = True
     """False while the judge has yet to see the reply."""
     cached: bool = False
+    role: Role = "judge"
+    """The judge's part on the panel. The run sets it."""
+    reused: bool = False
+    """It was given to the identical reply in an earlier run."""
 
     @field_validator("reasoning", mode="before")
     @classmethod
@@ -82,8 +92,9 @@ class ClientJudge(ABC):
 
     def __init__(self, client: Model) -> None:
         self.client = as_client(client)
+        self.cache: GradeCache | None = None
         self._complete: Callable[[Request], Awaitable[Completion]] = self.client.complete
-        self._budget = TokenBudget()
+        self._budget = TokenBudget(getattr(self.client, "thinks", None))
 
     @property
     def name(self) -> str:
@@ -96,8 +107,9 @@ class ClientJudge(ABC):
         return f"{type(self).__name__}({self.name!r})"
 
 
-def calling(judge: ClientJudge, calls: Calls) -> ClientJudge:
+def calling(judge: ClientJudge, calls: Calls, *, use_cache: bool) -> ClientJudge:
     """Return a copy that calls through one run, since several runs may share the judge."""
     bound = copy.copy(judge)
     bound._complete, bound._budget = calls.complete, calls.budget
+    bound.cache = judge.cache if use_cache else None
     return bound

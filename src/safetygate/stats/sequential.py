@@ -5,6 +5,7 @@ strata. Wealth starts at 1 and cannot grow in expectation while the claim is fal
 inequality it ever reaches 1 / risk with probability at most `risk`.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 
 
@@ -26,10 +27,16 @@ class MeanExceeds:
         self._unseen = list(sizes)
         self._needed = limit  # What the unseen values must add for the mean to reach the limit.
 
-    def observe(self, draws: Mapping[int, float]) -> None:
-        """Take one round: the next value of each stratum, by index, that has any left."""
-        # An unbiased estimate of what the unseen values add, this round's included.
-        estimate = sum(self._weights[i] * self._unseen[i] * value for i, value in draws.items())
+    def observe(self, draws: Mapping[int, float], *, by_weight: bool = False) -> None:
+        """Take the next value of each stratum, by index, that has any left.
+
+        With `by_weight`, take one, of a stratum drawn in proportion to the weight that it has left.
+        """
+        # An unbiased estimate of what the unseen values add, these included.
+        estimate = sum(
+            value * self._weight_left() if by_weight else self._weights[i] * self._unseen[i] * value
+            for i, value in draws.items()
+        )
         if self._needed > 1e-12:
             ratio = estimate / self._needed
             self._wealth = [
@@ -40,3 +47,12 @@ class MeanExceeds:
             self._needed -= self._weights[i] * value
             self._unseen[i] -= 1
         self.proven = self.proven or self._needed < -1e-12 or sum(self._wealth) >= self._goal
+
+    def draws_needed(self, value: float) -> float:
+        """Estimate how many more single draws of `value` would prove the claim."""
+        if self._needed <= 1e-12 or (ratio := value * self._weight_left() / self._needed) <= 1:
+            return math.inf
+        return math.log(self._goal / max(sum(self._wealth), 1e-300)) / math.log(ratio)
+
+    def _weight_left(self) -> float:
+        return math.fsum(w * n for w, n in zip(self._weights, self._unseen, strict=True))

@@ -1,7 +1,10 @@
 """Sort any exception that a client raises into retry, lose the instance, or stop the run."""
 
+import asyncio
 import contextlib
 from typing import Any
+
+import anyio
 
 from safetygate.errors import ModelError, TransientModelError
 from safetygate.models.http.faults import wait_hint
@@ -11,8 +14,21 @@ from safetygate.text import describe
 _NETWORK_NAMES = ("Timeout", "Connect", "NetworkError", "RemoteProtocolError", "PayloadError")
 
 
-def classify(error: Exception) -> ModelError:
-    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+def is_clients_own(error: BaseException) -> bool:
+    """Tell a client's failure from the run being cancelled or interrupted.
+
+    An exit, a pytest.skip or a stray cancellation that got through would end the run in silence.
+    """
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(is_clients_own, error.exceptions))
+    if isinstance(error, asyncio.CancelledError):
+        return anyio.current_effective_deadline() > anyio.current_time()
+    outcome = any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__)
+    return outcome or isinstance(error, Exception | SystemExit)
+
+
+def classify(error: BaseException) -> ModelError:
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     if isinstance(error, ModelError):
         return error

@@ -1,6 +1,7 @@
 """Events, through structlog into the standard `safetygate` logger."""
 
 import logging
+from typing import Any
 
 _logger = logging.getLogger("safetygate")
 
@@ -23,9 +24,11 @@ class Log:
         import structlog
 
         # Our own chain, so that the host's structlog configuration is neither used nor changed.
-        logger = structlog.stdlib.BoundLogger(
-            _logger,
-            [structlog.processors.KeyValueRenderer(key_order=["event", "run_id"])],
-            {"run_id": self._run_id},
-        )
+        render = structlog.processors.KeyValueRenderer(key_order=["event", "run_id"])
+
+        def as_record(logger: Any, method: str, data: Any) -> Any:
+            # As `extra`, the fields become keys in a host's JSON logs.
+            return (render(logger, method, dict(data)),), {"extra": data}
+
+        logger = structlog.stdlib.BoundLogger(_logger, [as_record], {"run_id": self._run_id})
         logger.log(level, event, **fields)
