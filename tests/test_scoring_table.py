@@ -158,6 +158,16 @@ def test_an_early_stop_asks_enough_to_decide_every_check(metrics, in_full):
     assert whole == [in_full, in_full, False]
 
 
+def test_a_run_that_settles_nothing_asks_everything():
+    gate = Thresholds(mean=0.75)
+    report = graded(own=[(1, None)] * 8, stop_when=gate, limits=Limits(concurrency=1))
+    assert gate.check(report).checks[0].bounds == (0.5, 1)
+
+
+def test_a_shard_vouches_for_its_own_instances_alone():
+    assert graded(own=[1] * 4, shard=(0, 2)).mean.bounds == (0.5, 1)
+
+
 def test_a_journal_that_lacks_instances_is_refused():
     graded(own=[1, 1, 0], run_dir="run")
     journal = Path("run/journal.jsonl")

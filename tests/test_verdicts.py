@@ -48,10 +48,10 @@ def test_the_bounds_of_one_result(given, bounds):
     assert check({"x": [given]}, mean=0.5).bounds == bounds
 
 
-def test_the_bounds_of_two_grades_out_of_four():
+def test_the_bounds_of_two_grades_out_of_three():
     [result] = stored({"x": [(1, 0.5)]}).scenarios["x"].results
-    grades = (*result.grades, *(g.model_copy(update={"score": None}) for g in result.grades))
-    assert result.model_copy(update={"grades": grades}).bounds == (1.5 / 4, 3.5 / 4)
+    grades = (*result.grades, result.grades[0].model_copy(update={"score": None}))
+    assert result.model_copy(update={"grades": grades}).bounds == (1.5 / 3, 2.5 / 3)
 
 
 def test_a_floor_passes_on_its_worst_bound_and_fails_on_its_best():
@@ -64,6 +64,7 @@ def test_a_floor_passes_on_its_worst_bound_and_fails_on_its_best():
     )
     verdicts = [check(scenarios, mean=x).verdict for x in (0, 0.5, 0.500001, 0.875, 0.875001)]
     assert verdicts == ["pass", "pass", "inconclusive", "inconclusive", "fail"]
+    assert check({"x": [1], "y": [None]}, mean=0.5).value is None
 
 
 def test_rounding_decides_nothing():
