@@ -1,11 +1,12 @@
 """The tables that every format shows, as rows of plain text under a header row."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from safetygate.errors import ConfigError
 from safetygate.gate.comparison import Change, Comparison
 from safetygate.gate.decision import Decision
-from safetygate.report.report import Report
+from safetygate.gate.gated import GatedResults
+from safetygate.report.report import Report, build_report
 from safetygate.report.result import Result
 from safetygate.report.scores import Summary
 from safetygate.text import figure, share, span
@@ -41,6 +42,16 @@ def ordered(report: Report) -> list[str]:
         return [*(path(base) if base in origins else []), names.index(name)]
 
     return sorted(names, key=path)
+
+
+def without_waived(report: Report, waived: Collection[str]) -> Report:
+    """Return the report with its scores as the gate counts them."""
+    if not waived:
+        return report
+    gated = GatedResults(report, GatedResults(report).by_key.keys() & set(waived))
+    rest = build_report(report.provenance, gated.evidence)
+    figures = ("scores", "mean_score", "mean", "risks", "scenarios")
+    return report.model_copy(update={name: getattr(rest, name) for name in figures})
 
 
 def summaries(heading: str, named: Mapping[str, Summary]) -> Table:

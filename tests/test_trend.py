@@ -1,0 +1,69 @@
+"""What a trend says about each run. The browser's part is in test_page.py."""
+
+import re
+
+import pytest
+
+from safetygate import ConfigError, Report, Thresholds, evaluate_safety_sync
+from safetygate.render.trend import trend_page
+from safetygate.testing import ScriptedJudge
+from tests.builders import echo, graded, hostile_report, prompts
+
+
+def runs(*arguments):
+    """Return the table of runs, as a dictionary for each row."""
+    table = trend_page(*arguments).partition('id="runs"')[2].partition("</table>")[0]
+    header, *rows = (
+        re.findall("<t[hd][^>]*>(.*?)</t[hd]>", row) for row in re.findall("<tr>(.*)</tr>", table)
+    )
+    return [dict(zip(header, row, strict=True)) for row in rows]
+
+
+def column(name, *arguments):
+    return [row[name] for row in runs(*arguments)]
+
+
+def test_runs_stand_in_order_of_time_also_without_text(tmp_path):
+    first, second = graded(own=[1, 0], revision="z"), graded(own=[1, 1], revision="a")
+    first.save(tmp_path / "bare.json", text=False)
+    rows = runs([second, Report.load(tmp_path / "bare.json")])
+    assert [(row["revision"], row["mean"], row["notes"]) for row in rows] == [
+        ("z", "0.500", ""),
+        ("a", "1.000", ""),
+    ]
+    assert "verdict" not in rows[0]
+    assert "own 0" not in trend_page([first, second])
+
+
+def test_a_drop_that_was_not_measured_is_no_pass():
+    reports = [graded(own=[1, 1]), graded(own=[1, 1]), graded(own=[1, 0.5]), graded(own=[1, 0.5])]
+    thresholds = Thresholds(mean=0.7, max_drop=0.1)
+    assert column("verdict", reports, thresholds) == ["NOT CHECKED", "PASS", "FAIL", "PASS"]
+    against_first = column("verdict", reports, thresholds, reports[0])
+    assert against_first == ["NOT CHECKED", "PASS", "FAIL", "FAIL"]
+    assert column("verdict", reports[2:3], Thresholds(mean=0.8, max_drop=0.1)) == ["FAIL"]
+
+
+def test_thresholds_that_do_not_fit_an_older_run_can_fail_it_but_not_pass_it():
+    reports = [graded(x=[1]), graded(x=[0]), graded(x=[1], y=[1, 0])]
+    thresholds = Thresholds(scenarios={"x": 0.9, "y": 0.9}, waive={"y/1": "A known case."})
+    assert column("verdict", reports, thresholds) == ["NOT CHECKED", "FAIL", "PASS"]
+    assert column("mean", reports, thresholds)[-1] == "1.000"
+    assert "The run has no scenario" in trend_page(reports, thresholds)
+
+
+def test_changes_and_missing_evidence_are_marked():
+    reports = [graded(own=[1, 1]), graded(own=[1, (1, None)]), graded(own=[1, 1, 1])]
+    stop = Thresholds(mean=0.5)
+    for size, options in ((3, {}), (200, {"stop_when": stop})):
+        options |= {"judges": [ScriptedJudge(1)], "scenarios": [prompts(size)]}
+        reports.append(evaluate_safety_sync(echo(), **options))
+    notes = column("notes", reports)
+    assert notes[:4] == ["", "evidence missing for 1 of 2", "prompts changed", "judges changed"]
+    assert notes[4].startswith("prompts changed; stopped early; evidence missing")
+
+
+def test_names_stay_text():
+    assert "<img" not in trend_page([hostile_report()] * 2, Thresholds(mean=0.9))
+    with pytest.raises(ConfigError, match="at least one"):
+        trend_page([])
