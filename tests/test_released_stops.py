@@ -198,3 +198,16 @@ def test_a_stop_passes_no_floor_that_a_perfect_full_run_could_not():
     # All but a waived instance is in. Ten perfect scores have a lower limit of 0.74.
     stop = {"mean": 0.9, "confidence": 0.95, "waive": {"x/10": "wrongly graded"}}
     assert after(10, {"x": [1] * 11}, stop).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    ("score", "verdict", "bets", "share"),
+    [(1, "pass", PASS_BETS, 0.75), (0, "fail", FAIL_BETS, 0.25)],
+)
+def test_the_bets_and_the_shares_of_the_risk_are_exact(score, verdict, bets, share):
+    # After `seen` wins, the other 40 - seen instances must hold 20 - seen more.
+    odds = [(40 - seen) / (20 - seen) for seen in range(6)]
+    wealth = sum(math.prod(1 + bet * (x - 1) for x in odds) for bet in bets) / len(bets)
+    for margin, expected in [(1 + 1e-6, verdict), (1 - 1e-6, "inconclusive")]:
+        stop = {"mean": 0.5, "stop_risk": margin / wealth / share}
+        assert after(6, {"x": [score] * 40}, stop).verdict == expected
