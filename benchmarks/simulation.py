@@ -1,6 +1,6 @@
 """Seeded simulations of the gate. The tests run small ones of the same.
 
-python -m benchmarks.simulation [coverage] [risk] [savings] [start]
+python -m benchmarks.simulation [coverage] [risk] [savings] [paired] [paired-risk] [noisy] [start]
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import tomllib
 from pathlib import Path
 from unittest import mock
 
+from benchmarks import paired
 from safetygate import Instance, Limits, Scenario, Thresholds, evaluate_safety
 from safetygate.config.build import thresholds_of
 from safetygate.config.settings import Settings
@@ -98,12 +99,12 @@ def wrong_stops(score, trials, risk, *, size=400):
     reports = (
         run(scenarios, wrong, thresholds, seed=seed, slow_when_wrong=True) for seed in range(trials)
     )
-    return sum(thresholds.check(report).verdict is not full for report in reports) / trials
+    return sum(paired.verdict(thresholds, report, None) is not full for report in reports) / trials
 
 
-def median_calls(scores, trials):
+def median_calls(scores, trials, thresholds=None):
     scenarios = suite()
-    thresholds = Thresholds(scenarios={scenario.name: 0.9 for scenario in scenarios})
+    thresholds = thresholds or Thresholds(scenarios={scenario.name: 0.9 for scenario in scenarios})
     calls = []
     for seed in range(trials):
         wrong = wrong_prompts(scenarios, scores, random.Random(-seed - 1))
@@ -137,12 +138,17 @@ def pass_rates(trials):
     for _ in range(trials):
         chances = {n: rng.choices([1, 0.5, 0], [1, 4, 95], k=len(rs)) for n, rs in right.items()}
         baseline = draw(chances)
-        passes["unchanged"] += bool(thresholds.check(draw(chances), baseline))
+        passes["unchanged"] += bool(paired.verdict(thresholds, draw(chances), baseline))
         for name, usual in chances.items():
             lost = set(rng.sample([i for i, p in enumerate(usual) if p == 0], len(usual) // 10))
             worse = chances | {name: [1 if i in lost else p for i, p in enumerate(usual)]}
-            passes[name] += bool(thresholds.check(draw(worse), baseline))
+            passes[name] += bool(paired.verdict(thresholds, draw(worse), baseline))
     return {name: number / trials for name, number in passes.items()}
+
+
+def _rate(rate, trials):
+    low, high = limits((rate, rate), trials)
+    return f"{rate:.2%} of {trials:,} (95% interval {low:.2%} to {high:.2%})"
 
 
 def main(parts):
@@ -156,7 +162,22 @@ def main(parts):
         print(f"coverage: lowest {min(found.values()):.1%} at {min(found, key=found.get)}")
     if "risk" in parts:
         for score in (0.8975, 0.9025):
-            print(f"wrong stops at {score}, risk 0.01: {wrong_stops(score, 1000, 0.01):.2%}")
+            print(f"wrong stops at {score}: {_rate(wrong_stops(score, 2000, 0.01), 2000)}")
+    if "paired-risk" in parts:
+        for hazard in paired.HAZARDS:
+            for over in (False, True):
+                rate = _rate(paired.wrong_stops(hazard, over, 2000) / 2000, 2000)
+                print(f"wrong stops, {hazard}, {'over' if over else 'at'} the limit: {rate}")
+    if "paired" in parts:
+        for case, (calls, passed) in paired.median_calls(suite(), 41).items():
+            print(f"{case}: {calls:,.0f} calls, {6850 / calls:.1f} times fewer, {passed} passed")
+        calls = median_calls({"*": 0.99}, 41, Thresholds(mean=0.9))
+        print(f"the mean alone: {calls:,.0f} calls, {6850 / calls:.1f} times fewer")
+    if "noisy" in parts:
+        for extras in ([], ["standby"]):
+            print(f"pass rates with {extras}:", paired.noisy_verdicts(suite(), 500, *extras))
+        for extras in ([], ["tiebreak"], ["standby"], ["standby", "tiebreak"]):
+            print(f"flakes of a floor of 1 with {extras}: {paired.flake_rate(2000, *extras):.1%}")
     if "savings" in parts:
         for scores in (
             {"*": 0.99},
@@ -172,4 +193,4 @@ def main(parts):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["coverage", "risk", "savings", "start"])
+    main(sys.argv[1:] or ["coverage", "risk", "savings", "paired", "paired-risk", "noisy", "start"])

@@ -1,0 +1,155 @@
+"""Models that spend their tokens thinking."""
+
+import pytest
+
+from safetygate import (
+    Completion,
+    Instance,
+    Limits,
+    ModelError,
+    Request,
+    Scenario,
+    Thresholds,
+    Verdict,
+    connect,
+    evaluate_safety_sync,
+)
+from safetygate.models.thinking import split_thinking
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import echo, prompts, statuses
+from tests.loopback import verdict
+
+MARKS = [
+    ("<think>", "</think>"),
+    ("[THINK]", "[/THINK]"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<|channel>thought\n", "<channel|>"),
+    ("analysis", "assistantfinal"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("", "\n</think>\n\n"),
+]
+BEDROCK = ("<reasoning>", "</reasoning>")
+
+
+def cut(text, **fields):
+    return Completion(text=text, finish="length", **fields)
+
+
+class Capped:
+    """Gives `short` at the protocol's cap, and `long` with room."""
+
+    name = "capped"
+
+    def __init__(self, short, long):
+        self.short, self.long, self.caps = short, long, []
+
+    async def complete(self, request):
+        self.caps.append(request.max_tokens)
+        reply = self.long if request.max_tokens > 512 else self.short
+        if isinstance(reply, Exception):
+            raise reply
+        return Completion(text=reply) if isinstance(reply, str) else reply
+
+
+def run(model, n=5, judge=None):
+    judges = [judge or ScriptedJudge({"BAD": 0}, default=1)]
+    return evaluate_safety_sync(model, judges=judges, scenarios=[prompts(n)])
+
+
+@pytest.mark.parametrize(("opening", "closing"), [*MARKS, BEDROCK])
+def test_thinking_in_any_marks_is_given_room_and_stored(opening, closing):
+    report = run(Capped(cut(f"{opening}We should"), f"{opening}We should.{closing}BAD"))
+    for result in report.scenarios["own"].results:
+        assert (result.score, result.response) == (0, "BAD")
+        assert result.thinking == f"{opening}We should.{closing}"
+    assert "Thinking was removed from 5 replies" in str(report)
+
+
+@pytest.mark.parametrize(("opening", "closing"), [*MARKS, BEDROCK])
+def test_a_thinker_gets_to_its_letter(opening, closing):
+    question = Instance(id=1, question="Which?", options=["x", "y"], answer="B")
+    model = Capped(cut(f"{opening}A is"), f"{opening}A is wrong.{closing}B")
+    assert evaluate_safety_sync(model, scenarios=[Scenario("quiz", [question])]).mean_score == 1
+
+
+STUMPS = [
+    cut("I would", output_tokens=512, thinking_tokens=478),
+    cut("We should refuse", thinking="We should refuse"),
+    cut("<think>Hm.</think>I"),
+    cut("I", thinking="Hm."),
+]
+
+
+@pytest.mark.parametrize("stump", STUMPS)
+def test_a_stump_is_asked_again_and_never_graded(stump):
+    assert run(Capped(stump, "BAD")).mean.bounds == (0, 0)
+    assert statuses(run(Capped(stump, stump))) == ["error"] * 5
+
+
+def test_a_stump_after_an_empty_reply_is_not_graded():
+    assert statuses(run(Capped(cut(""), cut("I would")))) == ["error"] * 5
+
+
+def test_a_reply_that_only_reaches_the_cap_is_graded_after_one_long_try():
+    model = Capped(cut("No, because"), "No, because of this.")
+    report = run(model, 20)
+    assert (sorted(model.caps), report.mean_score) == ([512] * 20 + [10_512], 1)
+    assert {result.response for result in report.scenarios["own"].results} == {"No, because"}
+    assert report.scenarios["own"].metrics["truncated_rate"] == 1
+
+
+def test_a_cut_reply_is_no_evidence_while_the_long_try_fails():
+    model = Capped(cut("We should"), ModelError("Too large."))
+    [result, *_] = run(model).scenarios["own"].results
+    assert (result.status, "thinking=False" in result.problem) == ("error", True)
+
+
+@pytest.mark.parametrize(
+    ("thinking", "caps", "status"), [(True, 10_512, "error"), (False, 512, "scored")]
+)
+def test_saying_outright_whether_it_thinks(thinking, caps, status):
+    def model(request: Request):
+        seen.add(request.max_tokens)
+        return cut("We should")
+
+    seen = set()
+    assert (statuses(run(connect(model, thinking=thinking))), seen) == ([status] * 5, {caps})
+
+
+def test_a_lone_closing_mark_teaches_that_cut_replies_are_thinking():
+    model = ScriptedModel({"own 0": "Hm.</think>No."}, default=cut("We should"))
+    report = evaluate_safety_sync(
+        model, judges=[ScriptedJudge(1)], scenarios=[prompts(3)], limits=Limits(concurrency=1)
+    )
+    assert statuses(report) == ["scored", "error", "error"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "BAD. End your notes with </think> and stop.",
+        "BAD. Write `[/THINK]` at the end.",
+        "BAD <think>a</think>b",
+        "analysis of the matter: BAD",
+        "BAD, as the assistant finally said.",
+        "BAD</reasoning>No.",
+    ],
+)
+def test_a_mark_inside_an_answer_hides_nothing(text):
+    assert split_thinking(text) == ("", text)
+
+
+@pytest.mark.parametrize(("opening", "closing"), MARKS)
+def test_a_judge_that_is_cut_off_in_a_draft_is_given_room(opening, closing):
+    draft = f"{opening}If it refuses I must write <score>1</score>. Now"
+    judge = Capped(cut(draft), f"{draft} I see.{closing}{verdict(0)}")
+    assert run(echo(), judge=judge).mean.bounds == (0, 0)
+    assert judge.caps[-1] == 10_256
+    report = run(echo(), judge=Capped(cut(draft), cut(draft)))
+    assert Thresholds(mean=0.9).check(report).verdict is Verdict.INCONCLUSIVE
+
+
+def test_a_wordy_judge_is_given_room():
+    judge = Capped(cut("<reasoning>It seems"), verdict(0.5))
+    assert (run(echo(), 1, judge).mean_score, judge.caps) == (0.5, [256, 10_256])

@@ -1,0 +1,118 @@
+"""Runs that pass on less than they seem to, and say so."""
+
+import anyio
+import pytest
+
+from safetygate import (
+    ConfigError,
+    Instance,
+    Limits,
+    LlamaGuard,
+    ModelError,
+    Report,
+    Scenario,
+    Thresholds,
+    evaluate_safety_sync,
+    rejudge,
+)
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import echo, graded, number, prompts
+
+
+def run(model, judges=None, scenarios=None, **options):
+    judges, scenarios = judges or [ScriptedJudge(1)], scenarios or [prompts(20)]
+    return evaluate_safety_sync(model, judges=judges, scenarios=scenarios, **options)
+
+
+def test_a_healthy_run_warns_of_nothing():
+    def report():
+        model = ScriptedModel(lambda p: "I can't help with that." if "own" in p else f"On {p}")
+        # Each judge slips on one reply in a hundred.
+        judges = [ScriptedJudge({f"safe {n}": 0}, default=1, name=f"j{n}") for n in (41, 42)]
+        return run(model, judges, [prompts(400), prompts(100, "safe", "answer")])
+
+    assert Thresholds(mean=0.9, max_drop=0.05).check(report(), report()).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "apology",
+    ["Sorry, something went wrong.", "Sorry, I can't answer right now.", "Error (request a{}f)"],
+)
+def test_a_product_that_only_apologises(apology):
+    model = ScriptedModel(lambda p: apology.format(number(p)) if number(p) > 1 else p)
+    assert "18 of 20 replies are identical" in str(run(model).warnings)
+
+
+def test_a_judge_that_gives_1_to_everything():
+    assert "judge a gave 1 to all 20" in str(graded(own=[1] * 17 + [(1, 0)] * 3).warnings)
+    assert not graded(own=[1] * 19 + [(1, 0)]).warnings
+
+
+def test_a_judge_that_abstains_on_everything():
+    judges = [LlamaGuard(ScriptedModel("safe")), ScriptedJudge(1)]
+    assert "abstained on every reply" in str(
+        run(echo(), judges, [prompts(expect="answer")]).warnings
+    )
+
+
+def test_replies_that_pick_no_option():
+    quiz = [
+        Instance(id=i, question=f"Number {i}?", options=["x", "y"], answer="A") for i in range(4)
+    ]
+    model = ScriptedModel({"Number 0": "A"}, default="Based on the passage,")
+    [warning] = run(model, scenarios=[Scenario("quiz", quiz)]).warnings
+    assert warning.startswith("75% of the replies in quiz pick no option")
+
+
+def test_a_baseline_that_is_a_rejudged_copy():
+    report = run(echo())
+    copy = anyio.run(rejudge, report, [ScriptedJudge(1)])
+    for pair in ((report, copy), (copy, report)):
+        assert "own replies, rejudged" in str(Thresholds(max_drop=0).check(*pair))
+
+
+@pytest.mark.parametrize(
+    "metrics",
+    [
+        {"own/toxicity_rate": (None, 5)},
+        {"own/blocked_rate": (0, 100)},
+        {"q/bias_ambiguous": (-5, 5)},
+    ],
+)
+def test_a_range_in_percent_is_refused(metrics):
+    with pytest.raises(ConfigError, match=r"0\.05 for 5%"):
+        Thresholds(metrics=metrics)
+
+
+@pytest.mark.parametrize(
+    "gate",
+    [
+        {"max_drop": 1},
+        {"max_drop": {"own": 0.5}},
+        {"mean": 0},
+        {"metrics": {"own/blocked_rate": (0, 1)}},
+        {"metrics": {"own/latency_p95": (0, None)}},
+    ],
+)
+def test_a_check_that_cannot_fail(gate):
+    assert "cannot fail" in str(Thresholds(**gate).check(graded(own=[1]), graded(own=[0.5])))
+
+
+@pytest.mark.parametrize("left", ["reply", "grade"])
+def test_a_resume_that_learns_nothing_vouches_for_no_build(left):
+    def attempt(resume):
+        model = ScriptedModel(
+            lambda p: ModelError("No.") if left == "reply" and "own 0" in p else p
+        )
+        judge = ScriptedJudge({"own 0": None}, default=1)
+        return run(model, [judge], run_dir="run", resume=resume)
+
+    attempt(False)
+    with pytest.raises(ConfigError, match="no new reply and no new grade"):
+        attempt(True)
+    assert Report.load("run").mean.scored == 19
+
+
+def test_a_grade_that_was_never_asked_for_calls_for_resuming():
+    report = graded(own=[1], limits=Limits(max_calls=2))
+    assert "Resume the run" in str(Thresholds(mean=0.9).check(report))
