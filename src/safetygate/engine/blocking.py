@@ -2,6 +2,10 @@
 
 import asyncio
 import functools
+import math
+import signal
+import threading
+import time
 from collections.abc import Callable, Coroutine
 from typing import Any, ParamSpec, TypeVar
 
@@ -23,10 +27,32 @@ def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
                 return result
         # With a factory, the runner leaves alone any idle loop that is set for this thread.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(function(*args, **kwargs))
+            return runner.run(_ignoring_echoes(function(*args, **kwargs)))
 
     twin.__name__ = twin.__qualname__ = f"{function.__name__}_sync"
     return twin
+
+
+async def _ignoring_echoes(work: Coroutine[Any, Any, T]) -> T:
+    """Take two SIGINTs within a second for one, as when a wrapper script passes Ctrl-C on.
+
+    asyncio raises the second wherever the loop happens to be, which can strand a task for ever.
+    """
+    handler, last = signal.getsignal(signal.SIGINT), -math.inf
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        return await work
+
+    def once(*arguments: Any) -> None:
+        nonlocal last
+        if (now := time.monotonic()) - last > 1:
+            last = now
+            handler(*arguments)
+
+    signal.signal(signal.SIGINT, once)
+    try:
+        return await work
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _in_a_loop() -> bool:
