@@ -5,6 +5,9 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import functools
+import os
+import queue
 import sys
 import threading
 from collections.abc import Callable
@@ -15,9 +18,17 @@ import anyio.to_thread
 
 T = TypeVar("T")
 
+_Job = tuple[Callable[[], None], Callable[[], object]]
+
+_IDLE_SECONDS = 2
+# The inboxes of threads that wait for work. Starting a thread costs twice as much as reusing one.
+_idle: list[queue.SimpleQueue[_Job]] = []
 # Our own work gets to finish at exit: torch aborts the process if its thread is cut short.
 _unfinished: set[concurrent.futures.Future[Any]] = set()
 atexit.register(lambda: concurrent.futures.wait(list(_unfinished)))
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_unfinished.clear)
 
 
 async def in_thread(work: Callable[[], T], *, may_hang: bool = False) -> T:
@@ -42,14 +53,33 @@ async def in_thread(work: Callable[[], T], *, may_hang: bool = False) -> T:
         except BaseException as error:
             outcome.set_exception(error)
         _unfinished.discard(outcome)
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set)
 
     await anyio.lowlevel.checkpoint_if_cancelled()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=[inbox], daemon=True).start()
     with anyio.CancelScope() as scope:
-        threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+        in_context = functools.partial(contextvars.copy_context().run, run)
+        inbox.put((in_context, lambda: loop.call_soon_threadsafe(done.set)))
         await done.wait()
     return outcome.result()
+
+
+def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            run, wake = inbox.get(timeout=_IDLE_SECONDS)
+        except queue.Empty:
+            with contextlib.suppress(ValueError):  # A caller has just taken this thread.
+                _idle.remove(inbox)
+                return
+        else:
+            run()
+            _idle.append(inbox)
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                wake()
 
 
 def _as_anyio_worker(
