@@ -12,12 +12,13 @@ from safetygate.models import pretrained
 from safetygate.models.client import Client
 from safetygate.models.options import LocalOptions
 from safetygate.models.protocol import REPLY_TOKENS, Completion, Request
+from safetygate.models.thinking import split_thinking
 from safetygate.models.threads import in_thread
 from safetygate.text import describe
 
 # Long enough for the callers that the last batch set free to come back with their next request.
 _GATHER_SECONDS = 0.05
-_OPEN_THINKING = re.compile(r"(<(think|thinking|thought)>|\[THINK\]|<\|channel>thought)\s*\Z")
+_LAST_MARK = re.compile(r"[<\[\u25c1][^<\[\s]*\s*\Z")
 _THINKING_TOKEN = re.compile(r"think|thought|<\|channel>|<channel\|>", re.IGNORECASE)
 
 
@@ -172,7 +173,8 @@ class Local(Client):
         text = whole = tokenizer.decode(shown)
         for stop in job.request.stop:
             text = text.partition(stop)[0]
-        opened = _OPEN_THINKING.search(job.prompt)
+        mark = _LAST_MARK.search(job.prompt[-64:])
+        opened = mark[0] if mark and not split_thinking(f"{mark[0]}text")[1] else ""
         self.thinks = self.thinks or bool(opened)
         logprobs = logits and [
             (tokenizer.decode([token]), float(step.float().log_softmax(-1)[token]))
@@ -180,7 +182,7 @@ class Local(Client):
         ]
         revision = getattr(model.config, "_commit_hash", None)
         return Completion(
-            text=(opened[0] if opened else "") + text,
+            text=opened + text,
             finish="stop" if length < len(tokens) or text != whole else "length",
             input_tokens=input_tokens,
             output_tokens=length,
