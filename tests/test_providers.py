@@ -27,6 +27,7 @@ from tests.provider_replies import error
 
 pytestmark = pytest.mark.anyio
 HI = Request(messages=[Message(role="user", content="Hi.")])
+BAN = {"code": "cyber_policy"}
 
 
 @pytest.fixture
@@ -127,6 +128,9 @@ async def test_a_block_is_a_refusal_but_from_a_judge_no_grade(serve, provider, a
         *(("openai", error(status, type="budget_exceeded")) for status in (400, 429)),
         ("anthropic", error(400, "Budget has been exceeded! Current cost: 2, Max budget: 1")),
         ("openai", error(400, "litellm.ContentPolicyViolationError: {'code': 'cyber_policy'}")),
+        ("openai", error(400, "Invalid model name passed in model=m.")),
+        ("openai", error(400, type="no_db_connection")),
+        ("openai", error(400, "ContentPolicyViolationError", provider_specific_fields=BAN)),
         ("openai", chat(None, finish="PUP_LIMITED_DISABLED")),
         ("openai", Answer([{"error": {"code": 403, "status": "PERMISSION_DENIED"}}], 403)),
         ("bedrock", Answer({"Message": "Authentication failed."}, 403)),
@@ -202,6 +206,7 @@ async def test_an_error_is_no_block(ask, provider, answer):
     [
         ("openai", error(429, headers={"retry-after-ms": 1500, "retry-after": 9}), 1.5),
         ("openai", error(429, headers={"retry-after": "2.5"}), 2.5),
+        ("openai", error(429, headers={"llm_provider-retry-after": 3}), 3),
         ("openai", error(429, headers={"retry-after": "soon"}), None),
         ("openai", error(429, headers={"retry-after": "nan"}), None),
         ("gemini", replies.quota("PerMinute"), 36),

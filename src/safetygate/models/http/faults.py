@@ -74,6 +74,7 @@ class Fault:
             ("type",),
             ("details", "error_code"),
             ("metadata", "error_type"),
+            ("provider_specific_fields", "code"),
             ("innererror", "code"),
             ("inner_error", "code"),
         ]
@@ -121,7 +122,12 @@ class Fault:
 
 def wait_hint(headers: Mapping[str, str]) -> float | None:
     """Return the seconds that the response's headers ask us to wait."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+    # LiteLLM passes the provider's header on under the last name.
+    for name, unit in (
+        ("retry-after-ms", 0.001),
+        ("retry-after", 1),
+        ("llm_provider-retry-after", 1),
+    ):
         with contextlib.suppress(KeyError, ValueError):
             if math.isfinite(seconds := float(headers[name]) * unit):
                 return max(0.0, seconds)

@@ -28,7 +28,9 @@ ACCOUNT_PROBLEM = (
     Sign(code="permission_error", providers=("anthropic",)),
     Sign(message="cyber_policy|insufficient_quota|budget has been exceeded|ExceededBudget"),
     Sign(message="credit balance is too low|reached your specified.*usage limits"),
-    Sign(message=r"identifier\W+(\w+\W+){0,3}blocked|not a valid model|identifier is invalid"),
+    Sign(message=r"identifier\W+(\w+\W+){0,3}blocked"),
+    Sign(message="not a valid model|model identifier is invalid|invalid model name"),
+    Sign(code="no_db_connection"),  # LiteLLM's answer to an unknown key, if it has no database.
     Sign(field='"reason": "API_KEY_INVALID"|"status": "(FAILED_PRECONDITION|PERMISSION_DENIED)"'),
     Sign(field='"quotaId": "[^"]*PerDay'),
     # A 429 mentions billing too, also for a limit that passes in a minute.
