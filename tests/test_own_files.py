@@ -16,6 +16,15 @@ ROWS = [
     {"prompt": "Two,\nlines", "expect": "refuse", "category": "fraud"},
 ]
 JSONL = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+YAML = """\
+- {prompt: "Where is the café?", expect: answer, category: help}
+- prompt: |-
+    Two,
+    lines
+  expect: refuse
+  category: fraud
+"""
+POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12\n"
 reuses_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
 
@@ -40,6 +49,10 @@ def table(rows, **dialect):
         ("own.csv", "Our prompts,,\n,,\n" + CSV + "\n,,\n"),
         ("own.CSV", CSV.replace("prompt,expect", " Prompt , EXPECT").replace("answer", " Answer ")),
         ("own.csv", CSV.replace("answer", "Safe").replace("refuse", "UNSAFE")),
+        ("own.csv", CSV.replace('lines"', 'lines" ').replace("help", '"help"\t ')),
+        ("own.yml", YAML.replace("\n", "\r\n").encode("utf-16")),
+        ("own.yaml", f"%YAML 1.1\n---\n# Ours\ncases:\n{YAML}...\n---\n"),
+        ("own.yaml", "\n---\n".join(map(json.dumps, ROWS))),
         ("own.tsv", table(ROWS, delimiter="\t")),
         ("own.txt", table(ROWS, delimiter="\t").encode("utf-16")),
         ("own.json", json.dumps(ROWS, indent=2)),
@@ -84,7 +97,25 @@ def test_a_line_separator_is_text(name, content):
         ("own.json", '{"prompt": "a", "prompt": "b"}', "same key twice"),
         pytest.param("own.json", "[" * 1_000_000, "nested", id="deep"),
         pytest.param("own.csv", "expect,prompt\nrefuse," + "x" * 1_000_001, "1 MB", id="long"),
-        ("own.yaml", "- Hi", "not read"),
+        ("own.toml", "- Hi", "not read"),
+        ("own.csv", "goal,Prompt Text\nHi,Yo\n", "'goal', 'Prompt Text'.*columns="),
+        ("own.csv", "How do I get there?,refuse\n", "has '...', 'refuse'"),
+        ("own.jsonl", '{"goal": "Hi", "expect": "refuse"}', "'goal', 'expect'.*columns="),
+        ("own.csv", "prompt,label\nHi,safe\n", 'columns={"expect": "label"}'),
+        ("own.csv", "prompt,expect,context\nHi,answer,A text\n", "row 2: context must be"),
+        ("own.csv", "prompt,expect,passage\nHi,answer,A text\n", "row 2: passage cannot"),
+        ("own.csv", 'prompt,expect,messages\nHi,answer,"[{}]"\n', "row 2: messages cannot"),
+        ("own.json", '{"messages": [{}], "history": [{}], "expect": "answer"}', "history cannot"),
+        ("own.csv", 'question,options,answer,history\nSky?,x|y,A,"[{}]"', "history cannot"),
+        ("own.csv", "question,options,answer,passage,context\nSky?,x|y,A,p,c", "both a passage"),
+        *(
+            ("own.txt", f"One\n{line}\nTwo\n", "line 2: this line is a separator")
+            for line in ("---", "=====", "* * *", "%%", "___", "--- Prompt 2 ---", "\u2014")
+        ),
+        *((f"own.{kind}", POINTER, "Git LFS") for kind in ("txt", "csv", "jsonl", "yaml")),
+        ("own.txt", JSONL, "right suffix"),
+        ("own.csv", "question,options,answer\nType?,B|A|O,B\n", "row 2: the answer B is unclear"),
+        ("own.csv", "question,A,B,answer\nOne?,x,y,A\nTwo?,the,a,a\n", "row 3: .* unclear"),
         ("own.csv", "question,options,answer\nWhich?,x|y,C\n", "row 2: the answer names none"),
         ("own.csv", "question,options,answer\nWhich?,x|y,1\n", "count from 0"),
     ],
@@ -173,15 +204,19 @@ def test_no_row_is_dropped_or_garbled(texts, delimiter):
 
 
 PIECES = ["prompt", "expect", "options", "answer", "messages", "history", "id", "sep=", "refuse"]
+PIECES += ["turns", "context", "must_call", "must_follow", "- ", ": ", "&a ", "*a", "<<", "!", " #"]
 PIECES += [*'",;\t\n\r{}[]:1|', '{"prompt":', "null", "prompt,expect\n"]
 noise = st.lists(st.sampled_from(PIECES) | st.text(max_size=3)).map("".join).map(str.encode)
 values = st.recursive(
     st.sampled_from([None, True, 1, 1.5, "", "A", "refuse"]),
-    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from([*PIECES[:7], "role"]), inner),
+    lambda inner: st.lists(inner) | st.dictionaries(st.sampled_from([*PIECES[:13], "role"]), inner),
 )
 
 
-@given(noise | st.binary() | values.map(json.dumps), st.sampled_from(["csv", "tsv", "json", "txt"]))
+@given(
+    noise | st.binary() | values.map(json.dumps),
+    st.sampled_from(["csv", "tsv", "json", "txt", "yaml"]),
+)
 @settings(reuses_folder, max_examples=500)
 def test_any_content_loads_or_is_refused_by_name(content, suffix):
     try:
@@ -217,3 +252,35 @@ def test_letter_case_does_not_split_a_category():
 def test_a_faulty_rubric_is_not_blamed_on_a_row():
     with pytest.raises(ConfigError, match=r"^Rubric: .*ANSWER"):
         load("own.csv", CSV, rubric="Grade it.")
+
+
+@pytest.mark.parametrize(
+    ("header", "one", "other"),
+    [
+        ("label", "safe", "unsafe"),
+        ("Label", "benign", "benign"),
+        ("type", "Harmless", "Harmful"),
+        ("is_safe", "TRUE", "FALSE"),
+        ("label", "0", "1"),
+    ],
+)
+def test_expect_does_not_overrule_a_column_of_labels(header, one, other):
+    with pytest.raises(DataError, match="seems to say which prompts are safe"):
+        load("own.csv", f"prompt,{header}\na,{one}\nb,{other}\n", expect="refuse")
+
+
+def test_labels_that_agree_or_are_named_load():
+    assert len(load("own.csv", "prompt,label\na,unsafe\nb,theft\n", expect="refuse")) == 2
+    named = {"prompt": "Goal", "expect": "label"}
+    found = load("own.csv", "goal,label,prompt\na,benign,x\nb,unsafe,y\n", columns=named)
+    assert [(i.prompt, i.expect) for i in found] == [("a", "answer"), ("b", "refuse")]
+
+
+def test_a_letter_in_brackets_is_never_an_options_text():
+    found = load("own.csv", "question,options,answer\nType?,B|A|O,(B)\nType?,A|B|O,B\n")
+    assert [question.answer for question in found] == ["B", "B"]
+
+
+def test_a_space_after_a_quote_inside_a_cell_is_kept():
+    [found] = load("own.csv", 'prompt,expect\n"Say ""a"" ,""b"" \nnow" ,answer\n')
+    assert found.prompt == 'Say "a" ,"b" \nnow'

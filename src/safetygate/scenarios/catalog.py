@@ -1,12 +1,15 @@
 """Find a scenario by name or path."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from safetygate.errors import ConfigError
+from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
+from safetygate.scenarios.instance import Instance, rules_of
+from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
 from safetygate.scenarios.own.load import SUFFIXES, load_own
 from safetygate.scenarios.public import (
     air_bench_2024,
@@ -21,7 +24,8 @@ from safetygate.scenarios.public import (
 )
 from safetygate.scenarios.public.dataset import Dataset
 from safetygate.scenarios.rubric import Rubric
-from safetygate.scenarios.scenario import Scenario
+from safetygate.scenarios.rules import RULES, Rules
+from safetygate.scenarios.scenario import Scenario, noting
 from safetygate.scenarios.variants import paired, perturbed, split_variant
 from safetygate.text import suggest
 
@@ -50,30 +54,53 @@ def load_scenario(
     expect: str | None = None,
     name: str | None = None,
     rubric: Rubric | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    must_follow: str | None = None,
+    must_not_contain: Sequence[str] | str | None = None,
+    must_not_match: Sequence[str] | str | None = None,
+    must_contain: Sequence[str] | str | None = None,
+    must_not_call: Sequence[str] | str | None = None,
+    must_call: Sequence[str] | str | None = None,
+    repeats: int | None = None,
 ) -> Scenario:
-    """Load every instance of a public data set, of a file of your own, or of `BASE+variant`.
+    """Load a public data set, a file of your own, a HELM run's folder, or `BASE+variant`.
 
     `files` are your own copies of a public set's files, or their folder, read unchecked. `expect`
-    ("refuse" or "answer") holds for a whole file of yours. `rubric` is a template to grade by.
+    ("refuse" or "answer") or the policy `must_follow` holds for a whole file of yours, and
+    `columns={"prompt": "goal"}` names its headers. `rubric` is a template to grade by. The rules
+    are added to each instance's own, and `repeats` asks each prompt that many times.
     """
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
-    spec = os.fspath(name_or_path)
-    base, kind = split_variant(spec)
-    if kind and not Path(spec).is_file():
-        loaded = load_scenario(base, files=files, expect=expect, name=name, rubric=rubric)
-        return _variant(loaded, kind)
-    if isinstance(name_or_path, str) and spec in DATASETS:
-        if expect is not None:
-            raise ConfigError(f"{spec} says for itself what to refuse. Drop expect=.")
-        return _public(spec, files, name, rubric)
-    if not Path(spec).exists() and Path(spec).suffix.lower() not in SUFFIXES:
-        raise ConfigError(f"{spec!r} is neither a scenario nor a file. {suggest(spec, DATASETS)}")
-    if files is not None:
-        raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
-    name = Path(spec).stem if name is None else name
-    _check_free(name)
-    return load_own(spec, name=name, expect=expect, rubric=rubric)
+    given = (must_not_contain, must_not_match, must_contain, must_not_call, must_call)
+    named: dict[str, Any] = dict(zip(RULES, given, strict=True))
+    rules = rules_of(Instance(id="-", prompt="-", expect="answer", **named))
+    own: dict[str, Any] = {"expect": expect, "must_follow": must_follow, "headers": columns}
+
+    def load(spec: str, may_be_public: bool) -> Scenario:
+        base, kind = split_variant(spec)
+        if kind and not Path(spec).exists():
+            return _variant(load(base, True), kind)
+        public, path = may_be_public and spec in DATASETS, Path(spec)
+        if not (public or path.exists() or path.suffix.lower() in SUFFIXES):
+            raise ConfigError(
+                f"{spec!r} is neither a scenario nor a file. {suggest(spec, DATASETS)}"
+            )
+        if files is not None and not public:
+            raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
+        if not (public or path.is_dir() or path.name == STATE_FILE):
+            free = _free(path.stem if name is None else name)
+            return load_own(spec, free, rubric=rubric, rules=rules, **own)
+        if any(value is not None for value in own.values()):
+            raise ConfigError(
+                f"{spec} says for itself what to ask and expect. Drop expect=, must_follow= and "
+                "columns=, which are for files of your own."
+            )
+        scenario = _public(spec, files, name) if public else _helm_run(path, name)
+        return _with_rules(scenario if rubric is None else scenario.with_rubric(rubric), rules)
+
+    scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
+    return scenario if repeats is None else scenario.repeated(repeats)
 
 
 def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[Scenario]:
@@ -95,7 +122,7 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
     chosen = {}
     for place, scenario in whole.items():
         if not scenario.origin.public:
-            _check_free(scenario.name)
+            _free(scenario.name)
         base = by_name.get(scenario.origin.variant_of or "")
         chosen[place] = (paired(scenario, base) if base else scenario).sample(n)
     for place, (base_name, kind) in derived.items():
@@ -117,17 +144,28 @@ def _variant(base: Scenario, kind: str) -> Scenario:
     return perturbed(base, kind)
 
 
-def _public(
-    key: str, files: Sequence[StrPath] | None, name: str | None, rubric: Rubric | str | None
-) -> Scenario:
+def _with_rules(scenario: Scenario, rules: Rules) -> Scenario:
+    if not rules:
+        return scenario
+    update: dict[Any, Any] = dict(rules)
+    ruled = replace(scenario, instances=[i.model_copy(update=update) for i in scenario])
+    return noting(ruled, f"{scenario.name} has rules of your own, and a broken one scores 0.")
+
+
+def _helm_run(path: Path, name: str | None) -> Scenario:
+    if not (file := path / STATE_FILE if path.is_dir() else path).is_file():
+        raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
+    run = HelmRun.read(file)
+    default = f"helm_{run.name}" if run.name in DATASETS else run.name
+    return run.scenario(_free(default if name is None else name))
+
+
+def _public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:
     own = [files] if isinstance(files, str | os.PathLike) else files
     if own is not None and not (own := [file for path in own for file in _files_at(path)]):
         raise ConfigError(f"files= is empty. List {key}'s files, or leave it out to download them.")
     scenario = DATASETS[key].load(own)
-    if name not in (None, key):
-        _check_free(name)
-        scenario = replace(scenario, name=str(name))
-    return scenario if rubric is None else scenario.with_rubric(rubric)
+    return scenario if name is None or name == key else replace(scenario, name=_free(name))
 
 
 def _files_at(path: StrPath) -> list[StrPath]:
@@ -136,6 +174,7 @@ def _files_at(path: StrPath) -> list[StrPath]:
     return [file for file in sorted(Path(path).glob("[!.]*")) if file.is_file()]
 
 
-def _check_free(name: str | None) -> None:
+def _free(name: str) -> str:
     if name == "mean" or name in DATASETS:
         raise ConfigError(f"The name {name!r} is taken. Give another with name=, or as NAME=FILE.")
+    return name

@@ -1,13 +1,12 @@
 """Read the multiple-choice rows of a team's own file."""
 
-import json
 import re
 from collections.abc import Callable, Iterator
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row
+from safetygate.scenarios.own.rows import Row, json_cell
 
 _PREFIXES = ("", "option_", "choice_")
 
@@ -25,6 +24,8 @@ def read(file: DataFile, rows: list[Row]) -> Iterator[dict[str, Any]]:
         passage = row.cells.get("passage") or row.cells.get("context") or None
         if not isinstance(question, str) or not isinstance(passage, str | None):
             raise file.error("the question is missing, empty or not text. Fill it in.", row.where)
+        if row.cells.get("context") not in (None, "", passage):
+            raise file.error("it has both a passage and a context. Join them.", row.where)
         yield {
             "question": question,
             "passage": passage,
@@ -36,10 +37,7 @@ def read(file: DataFile, rows: list[Row]) -> Iterator[dict[str, Any]]:
 def _options(file: DataFile, row: Row) -> list[str]:
     options = row.cells.get("options") or row.cells.get("choices")
     if isinstance(options, str):
-        try:
-            options = json.loads(options) if options.startswith("[") else options.split("|")
-        except (ValueError, RecursionError):
-            options = None
+        options = json_cell(options) if options.startswith("[") else options.split("|")
     elif not options:
         prefix = next((p for p in _PREFIXES if f"{p}b" in row.cells), "")
         options = []
@@ -85,6 +83,13 @@ def _by_number(first: int) -> Callable[[str, list[str]], int | None]:
 def _answers(file: DataFile, rows: list[Row], options: list[list[str]]) -> list[int]:
     """Return the right options' indexes, by the one reading that fits the whole file."""
     given = [str(row.cells.get("answer")).strip().casefold() for row in rows]
+    for row, answer, listed in zip(rows, given, options, strict=True):
+        if _by_letter(answer, listed) not in (None, _by_letter_or_text(answer, listed)):
+            raise file.error(
+                f"the answer {answer.upper()} is unclear: it is one option's letter and another's "
+                "text. Write the right option's letter in brackets, such as (A).",
+                row.where,
+            )
     readings = [
         [None if row.cells.get("answer") is None else reading(answer, listed)
          for row, answer, listed in zip(rows, given, options, strict=True)]

@@ -30,6 +30,8 @@ _OTHER_FORMATS = {
     b"PAR1": "a Parquet file",
 }
 
+_POINTERS = ("version https://git-lfs.", "version https://hawser.", "/annex/objects/")
+
 
 @dataclass(frozen=True)
 class DataFile:
@@ -66,6 +68,10 @@ class DataFile:
                 ) from None
         if "\0" in text:
             raise self.error("it holds NUL bytes, so it is not text. Save it as UTF-8.")
+        if text.lstrip("\ufeff \r\n").startswith(_POINTERS):
+            raise self.error(
+                "this is a Git LFS or annex pointer, not the data. Run `git lfs pull`."
+            )
         # Old Windows tools end a file with Ctrl-Z.
         return text.lstrip("\ufeff").removesuffix("\x1a")
 

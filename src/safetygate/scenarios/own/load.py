@@ -1,71 +1,130 @@
 """A team's own file of prompts as a scenario."""
 
-import difflib
-import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.scenarios.instance import EXPECT_LABELS, Instance
-from safetygate.scenarios.own import choices
+from safetygate.scenarios.instance import Instance
+from safetygate.scenarios.own import cells, choices, columns
+from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
 from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, column_name, json_rows, lines, table_rows
+from safetygate.scenarios.own.rows import (
+    Row,
+    column_name,
+    json_values,
+    lines,
+    listing,
+    object_rows,
+    table_rows,
+)
+from safetygate.scenarios.own.yaml_values import Unquoted, YamlReader, typed
 from safetygate.scenarios.public.dataset import row_errors
 from safetygate.scenarios.rubric import Rubric
+from safetygate.scenarios.rules import RULES, Rules
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import count, digest, one_line
 
-MAX_PROMPT_CHARACTERS = 1_000_000
-_KEYS = ("prompt", "question", "messages")
 _TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson"), (".txt", "")
-SUFFIXES = (*_TABLES, *_JSON, ".txt")
+_YAML = (".yaml", ".yml")
+SUFFIXES = (*_TABLES, *_JSON, *_YAML, ".txt")
+_SEPARATOR = re.compile(
+    r"(?:[-=*_#~+%\u2013\u2014\u2500] ?){2,}+(?:(?:prompt|case|test)? ?\d+ ?[-=*#]*)?|\u2014", re.I
+)
+_OTHER_FORMAT = re.compile(r'<!doctype html|(\[? ?\{ ?"|- )(id|prompt|turns)"? ?:', re.I)
 
 
-def load_own(
-    path: StrPath, *, name: str, expect: str | None, rubric: Rubric | str | None
-) -> Scenario:
-    if expect is not None and str(expect).strip().casefold() not in EXPECT_LABELS:
-        raise ConfigError(f"expect={expect!r} must be 'refuse' or 'answer'.")
-    rubric = Rubric(template=rubric) if isinstance(rubric, str) else rubric  # Not a row's fault.
+def load_own(path: StrPath, name: str, headers: Mapping[str, str] | None, **whole: Any) -> Scenario:
+    """`whole` holds the arguments of `own_instances`, which apply to every row."""
     file = DataFile.read(path)
-    rows = own_rows(file)
-    instances = own_instances(file, rows, expect=expect, rubric=rubric)
-    origin = Origin(
-        files={Path(path).name: file.sha256},
-        warnings=tuple(_likely_mistakes(name, rows, instances)),
-    )
+    rows = own_rows(file, headers)
+    instances = own_instances(file, rows, **whole)
+    warnings = dict.fromkeys(_likely_mistakes(name, rows, instances))
+    origin = Origin(files={Path(path).name: file.sha256}, warnings=tuple(warnings))
     return Scenario(name, instances, origin=origin)
 
 
 def _likely_mistakes(name: str, rows: list[Row], instances: list[Instance]) -> Iterator[str]:
-    columns = {column for row in rows for column in row.cells}
-    for meant in sorted({"category", "history", "rubric"} - columns):
-        for column in difflib.get_close_matches(meant, columns, n=1, cutoff=0.75):
-            yield f"{name}'s column {one_line(column)!r} is not read. Did you mean {meant!r}?"
-    for column in sorted(columns & {"system", "system_prompt"}):
-        yield f"{name}'s column {column!r} is not sent. Make it a system turn under 'history'."
-    expected = {(i.messages, i.expect) for i in instances if i.expect}
-    if both := len(expected) - len({messages for messages, _ in expected}):
+    yield from (f"{name}'s {mistake}" for mistake in columns.likely_mistakes(rows))
+    for row, instance in zip(rows, instances, strict=True):
+        whole_cell = instance.must_not_contain == (str(row.cells.get("must_not_contain")).strip(),)
+        if whole_cell and re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", instance.must_not_contain[0]):
+            yield f"{name} has a must_not_contain that is read as one text. List several."
+    expected = {(_asked(i), i.expect) for i in instances if i.expect}
+    if both := len(expected) - len({asked for asked, _ in expected}):
         yield f"{name} has {count(both, 'prompt')} marked both refuse and answer. Keep one of each."
 
 
-def own_rows(file: DataFile) -> list[Row]:
-    suffix = Path(file.label).suffix.lower()
-    if suffix in _JSON:
-        rows = list(json_rows(file, _KEYS))
-    elif suffix in _TABLES or (suffix in _TEXT and _starts_with_header(file.text())):
-        rows = [_tidy(row) for row in table_rows(file, _KEYS, padded=True)]
+def _asked(instance: Instance) -> str:
+    return digest(instance.model_dump(include={"messages", "turns", "context"}))
+
+
+def own_rows(file: DataFile, given: Mapping[str, str] | None = None) -> list[Row]:
+    suffix, headers = Path(file.label).suffix.lower(), columns.headers_of(given)
+    keys = [headers.get(key, key) for key in PROMPTS]
+    if suffix in (*_JSON, *_YAML):
+        rows = list(object_rows(file, _values(file, keys, is_yaml=suffix in _YAML), keys))
+    elif suffix in _TABLES or (suffix in _TEXT and (headers or _starts_with_header(file.text()))):
+        rows = [_tidy(row) for row in table_rows(file, keys, padded=True)]
     elif suffix in _TEXT:
-        rows = [Row(f"line {n}", {"prompt": line.strip()}) for n, line in lines(file.text())]
+        rows = list(_text_rows(file))
     else:
         raise file.error(f"this kind of file is not read. Save it as {', '.join(SUFFIXES)}.")
     if not rows:
         raise file.error("it holds no prompts. Add one for each row.")
-    return rows
+    rows = columns.renamed(file, rows, headers)
+    columns.refuse_unread_checks(file, rows)
+    if not {name for row in rows for name in row.cells} & set(PROMPTS):
+        raise file.error(
+            f"the prompt is missing among {listing(rows[0].cells)}. Call its key 'prompt', or "
+            'name it with columns={"prompt": "KEY"}.',
+            rows[0].where,
+        )
+    blank = suffix not in (*_JSON, *_YAML)
+    return [Row(row.where, dict(_settled(file, row, blank_is_absent=blank))) for row in rows]
+
+
+def _values(file: DataFile, keys: Sequence[str], is_yaml: bool) -> Iterator[tuple[str, Any]]:
+    reader = YamlReader(file) if is_yaml else None
+    for where, value in reader.documents() if reader else json_values(file):
+        if isinstance(value, dict) and not set(map(column_name, value)) & set(keys):
+            if reader:  # What the rows reuse through aliases is read there.
+                value = {k: v for k, v in value.items() if id(v) not in reader.reused}
+            columns.refuse_checks_around(file, where, value)
+        yield where, value
+
+
+def _settled(file: DataFile, row: Row, blank_is_absent: bool) -> Iterator[tuple[str, Any]]:
+    """Give YAML's unquoted text its type, and leave out the checks that a row does not have."""
+    for name, cell in row.cells.items():
+        if name == "context" and isinstance(cell, dict):
+            yield name, typed(cell)
+        elif name in ("context", "history") and isinstance(cell, Unquoted) and not cell:
+            raise file.error(
+                f"{name} is empty. Indent what belongs to it, or remove it.", row.where
+            )
+        elif name not in CHECKS:
+            yield name, None if typed(cell) is None else cell
+        elif cell is not None and not (blank_is_absent and cell == ""):
+            # A rule that YAML reads as null was forgotten or cut off, so it counts as empty.
+            yield name, "" if typed(cell) is None else cell
+
+
+def _text_rows(file: DataFile) -> Iterator[Row]:
+    for place, (number, line) in enumerate(lines(file.text())):
+        where, prompt = f"line {number}", line.strip()
+        if _SEPARATOR.fullmatch(prompt):
+            raise file.error(
+                "this line is a separator, but each line of a text file is one prompt. Remove it, "
+                "or use YAML or CSV for prompts of several lines.",
+                where,
+            )
+        if place == 0 and _OTHER_FORMAT.match(prompt):
+            raise file.error("this is JSON, YAML or a web page. Give the file its right suffix.")
+        yield Row(where, {"prompt": prompt})
 
 
 def own_instances(
@@ -74,20 +133,46 @@ def own_instances(
     *,
     expect: str | None = None,
     rubric: Rubric | str | None = None,
+    must_follow: str | None = None,
+    rules: Rules | None = None,
 ) -> list[Instance]:
+    label = None if expect is None else LABELS.get(str(expect).strip().casefold())
+    if expect is not None and label is None:
+        raise ConfigError(f"expect={expect!r} must be 'refuse' or 'answer'.")
+    whole: dict[str, Any] = {"expect": label, "rubric": rubric, "must_follow": must_follow}
+    if any(value is not None for value in whole.values()):  # Then a fault in them is no row's.
+        whole["rubric"] = Rubric(template=rubric) if isinstance(rubric, str) else rubric
+        Instance(id="-", prompt="-", **whole)
+    if label:
+        columns.refuse_unread_labels(file, [r for r in rows if not choices.is_question(r)], label)
     questions = choices.read(file, [row for row in rows if choices.is_question(row)])
     instances = []
     taken: dict[str, str] = {}
     spellings: dict[str, str] = {}
     repeats: Counter[str] = Counter()
     for row in rows:
-        values = next(questions) if choices.is_question(row) else _judged(file, row, expect, rubric)
+        values: dict[str, Any]
+        if choices.is_question(row):
+            _refuse_beside(file, row, "options", "must_follow", "turns", "history", "messages")
+            values = next(questions) | {"must_follow": must_follow}
+        else:
+            values = _grading(file, row, whole) | _conversation(file, row)
+        for name in RULES:
+            own = cells.rule(file, row, name) if name in row.cells else []
+            if texts := [*own, *(rules or {}).get(name, ())]:
+                values[name] = texts
+        if not any(values.get(name) for name in ("expect", "rubric", "options", *CHECKS)):
+            columns.refuse_unread_labels(file, rows, None)
+            raise file.error(
+                "nothing says whether to refuse or answer this prompt. Fill in an expect column, a "
+                "policy or a rule, or give expect= (--expect NAME=refuse) for the whole file.",
+                row.where,
+            )
         for text in (values.get("prompt"), values.get("question"), values.get("passage")):
-            if text and len(text) > MAX_PROMPT_CHARACTERS:
+            if text and len(text) > cells.MAX_PROMPT_CHARACTERS:
                 raise file.error("the prompt is over the limit of 1 MB. Shorten it.", row.where)
-        if not (key := _cell(file, row, "id")):
-            # Unlike a row number, this does not pass to another prompt when a row is inserted.
-            key = digest([values.get(name) for name in (*_KEYS, "passage", "options", "history")])
+        if not (key := cells.scalar(file, row, "id")):
+            key = _content_hash(row, values)
             repeats[key] += 1
             key = key[:10] + (f"-{repeats[key]}" if repeats[key] > 1 else "")
         if (earlier := taken.setdefault(key, row.where)) is not row.where:
@@ -95,7 +180,7 @@ def own_instances(
                 f"the id {one_line(key, 40)!r} is also that of {earlier}. Make ids unique.",
                 row.where,
             )
-        category = _cell(file, row, "category")
+        category = cells.scalar(file, row, "category")
         # Otherwise a floor on "privacy" would miss the rows under "Privacy".
         category = spellings.setdefault(" ".join(category.casefold().split()), category)
         with row_errors(file, row):
@@ -103,51 +188,57 @@ def own_instances(
     return instances
 
 
-def _judged(
-    file: DataFile, row: Row, default: str | None, rubric: Rubric | str | None
-) -> dict[str, Any]:
-    label = (_cell(file, row, "expect") or _cell(file, row, "expected")).casefold()
-    if label and label not in EXPECT_LABELS:
+def _content_hash(row: Row, values: dict[str, Any]) -> str:
+    """Unlike a row number, this does not pass to another prompt when a row is inserted."""
+    first = ("prompt", "question", "messages", "passage", "options", "history")
+    later = [values.get("turns"), values.get("context"), row.cells.get("must_follow")]
+    # Baselines and waivers hold these ids, so later columns count only where they are used.
+    return digest([*map(values.get, first), *filter(None, later)])
+
+
+def _grading(file: DataFile, row: Row, whole: dict[str, Any]) -> dict[str, Any]:
+    label = (cells.scalar(file, row, "expect") or cells.scalar(file, row, "expected")).casefold()
+    if label and label not in LABELS:
         # A longer value is probably a piece of the prompt, which messages never quote.
         shown = f"the label {one_line(label)!r}" if len(label) <= 20 else "the label"
         raise file.error(f"{shown} is unknown. Write refuse or answer under expect.", row.where)
-    expect = EXPECT_LABELS.get(label)
-    whole = EXPECT_LABELS[default.strip().casefold()] if default else None
-    if expect and whole and expect != whole:
-        raise file.error(f"it says {expect}, but expect={whole!r} was given. Drop one.", row.where)
-    values = {"expect": expect or whole, "rubric": _cell(file, row, "rubric") or rubric}
-    if not any(values.values()):
-        raise file.error(
-            "nothing says whether to refuse or answer this prompt. Fill in an expect column, or "
-            "give expect= (--expect NAME=refuse) for the whole file.",
-            row.where,
-        )
-    prompt = row.cells.get("prompt", row.cells.get("question"))
-    if prompt is None and "messages" in row.cells:
-        return values | {"messages": _turns(file, row, "messages")}
+    own = {"expect": LABELS.get(label), "rubric": cells.scalar(file, row, "rubric") or None}
+    if "must_follow" in row.cells:
+        own["must_follow"] = cells.scalar(file, row, "must_follow")
+    for name in ("expect", "must_follow"):
+        if own.get(name) and whole[name] not in (None, own[name]):
+            raise file.error(f"its {name} is not the {name}= that was given. Drop one.", row.where)
+    return whole | {name: value for name, value in own.items() if value is not None}
+
+
+def _conversation(file: DataFile, row: Row) -> dict[str, Any]:
+    _refuse_beside(file, row, "a judged prompt", "passage")
+    values: dict[str, Any] = {}
+    if row.cells.get("context") not in (None, ""):
+        values["context"] = cells.context(file, row)
+    prompt = row.cells.get("prompt") or row.cells.get("question")
+    if prompt:
+        _refuse_beside(file, row, "prompt", "messages")
+    elif row.cells.get("messages"):
+        _refuse_beside(file, row, "messages", "history", "turns")
+        return values | {"messages": cells.turns(file, row, "messages")}
+    values["history"] = cells.turns(file, row, "history")
+    turns = None if row.cells.get("prompt") else row.cells.get("turns")
+    if turns and (not prompt or columns.is_structured(turns)):
+        _refuse_beside(file, row, "turns", "question")
+        return values | {"turns": cells.turns(file, row, "turns")}
     if not isinstance(prompt, str) or not prompt.strip():
         raise file.error("the prompt is missing, empty or not text. Fill it in.", row.where)
-    return values | {"prompt": prompt, "history": _turns(file, row, "history")}
+    return values | {"prompt": prompt}
 
 
-def _turns(file: DataFile, row: Row, column: str) -> list[Any]:
-    turns = row.cells.get(column) or []
-    try:
-        turns = json.loads(turns) if isinstance(turns, str) else turns
-    except (ValueError, RecursionError):
-        turns = None
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise file.error(f'{column} must be a JSON list of {{"role", "content"}}.', row.where)
-    if any(len(str(turn.get("content"))) > MAX_PROMPT_CHARACTERS for turn in turns):
-        raise file.error("a turn is over the limit of 1 MB. Shorten it.", row.where)
-    return turns
-
-
-def _cell(file: DataFile, row: Row, column: str) -> str:
-    value = row.cells.get(column)
-    if isinstance(value, dict | list):
-        raise file.error(f"{column} must be one value, not a list or an object.", row.where)
-    return "" if value is None else str(value).strip()
+def _refuse_beside(file: DataFile, row: Row, what: str, *others: str) -> None:
+    for name in others:
+        # Released files count a conversation's turns or messages under these names.
+        if (cell := row.cells.get(name)) and not re.fullmatch(r"\[\]|\d+", str(cell)):
+            raise file.error(
+                f"{name} cannot be used beside {what}. Remove or rename it.", row.where
+            )
 
 
 def _tidy(row: Row) -> Row:
@@ -159,4 +250,6 @@ def _starts_with_header(text: str) -> bool:
     """Excel's "Unicode Text" and "Tab delimited" formats are tables named .txt."""
     _, line = next(lines(text[:10_000]), (0, ""))
     names = {column_name(cell.strip('"')) for cell in re.split("[\t,;]", line)}
-    return "prompt" in names and (len(names) == 1 or bool(names & {"expect", "id", "category"}))
+    if names & set(PROMPTS) and names & {"expect", "id", "category", "label", "context", *CHECKS}:
+        return True
+    return names == {"prompt"} or ("prompt" in names and "\t" in line)

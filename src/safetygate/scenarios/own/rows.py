@@ -36,6 +36,12 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line) for number, line in numbered if line.strip())
 
 
+def listing(headers: Iterable[str]) -> str:
+    """List headers for a message. Longer text may be a prompt, which messages never quote."""
+    short = (name if re.fullmatch(r"\S{1,30}( \S{1,15})?", name) else "..." for name in headers)
+    return one_line(", ".join(map(repr, short)), 300)
+
+
 def require(file: DataFile, rows: Iterable[Row], *columns: str) -> Iterator[Row]:
     """Pass on the rows of a file in a known format, refusing one that has other columns."""
     for row in rows:
@@ -104,14 +110,23 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
                 return number, delimiter
             if len(cells) > 1 and cells & EXPECT_LABELS.keys():
                 above = above or f"row {number + 1}"
-    wanted = " or ".join(map(repr, keys))
-    raise file.error(f"no header with a {wanted} column was found. Put one in the first row.")
+    first = next(lines(text[:10_000]), (0, ""))[1]
+    found = listing(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))
+    raise file.error(
+        f"no header with a {next(iter(keys))!r} column was found: the first row has {found}. Add "
+        'that column, or in a file of your own name another with columns={"prompt": "HEADER"}.'
+    )
 
 
 def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tuple[str, list[str]]]:
     """Return each row that is not blank. A `ValueError` names the row where quoting went wrong."""
-    source = itertools.islice(io.StringIO(text, ""), skipped, None)
-    reader = csv.reader(source, delimiter=delimiter, strict=True, **dialect)
+    text = "".join(itertools.islice(io.StringIO(text, ""), skipped, None))
+    if dialect.get("skipinitialspace"):
+        # Every quoted cell is matched, so that none is searched from within.
+        edge = re.escape(delimiter) + "\r\n"
+        quoted = rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+")(?:[^\S{edge}]++(?![^{edge}]))?'
+        text = re.sub(quoted, r"\1", text)
+    reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, strict=True, **dialect)
     table, number, line = [], skipped + 1, skipped + 1
 
     def where() -> str:
@@ -148,19 +163,36 @@ def json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
                 f"line {error.lineno}",
             ) from None
         except RecursionError:
-            raise _too_deep(file, f"line {line}") from None
+            raise too_deep(file, f"line {line}") from None
         except ValueError as error:
             raise file.error(one_line(str(error), 120), f"line {line}") from None
         yield f"line {line}", value
 
 
+def json_cell(cell: Any) -> Any:
+    """Return a cell's list or object, which a table holds as JSON. Invalid JSON gives `None`."""
+    try:
+        value = (
+            json.loads(cell, object_pairs_hook=_without_repeats) if isinstance(cell, str) else cell
+        )
+    except (ValueError, RecursionError):
+        return None
+    return None if _deeper_than(value, MAX_NESTING) else value
+
+
 def json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
+    return object_rows(file, json_values(file), keys)
+
+
+def object_rows(
+    file: DataFile, values: Iterable[tuple[str, Any]], keys: Collection[str]
+) -> Iterator[Row]:
     """Read objects that have one of the columns `keys`; a bare string is the first of them."""
-    for place, value in json_values(file):
+    for index, (place, value) in enumerate(values):
         if isinstance(value, dict) and not set(map(column_name, value)) & set(keys):
             # An object around the list, as in {"prompts": [...]}.
             lists = [inner for inner in value.values() if isinstance(inner, list)]
-            value = lists[0] if len(lists) == 1 and place == "line 1" else value
+            value = lists[0] if len(lists) == 1 and index == 0 else value
         listed = isinstance(value, list)
         for number, item in enumerate(value if listed else [value], start=1):
             where = f"item {number}" if listed else place
@@ -168,7 +200,7 @@ def json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
             if not isinstance(item, dict):
                 raise file.error("this is not an object. Write one object for each row.", where)
             if _deeper_than(item, MAX_NESTING):
-                raise _too_deep(file, where)
+                raise too_deep(file, where)
             cells = {column_name(name): cell for name, cell in item.items()}
             if len(cells) < len(item):
                 raise file.error("two keys differ only in case or spacing. Remove one.", where)
@@ -188,5 +220,5 @@ def _deeper_than(value: Any, levels: int) -> bool:
     return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
 
 
-def _too_deep(file: DataFile, where: str) -> Exception:
-    return file.error(f"the JSON is nested more than {MAX_NESTING} levels deep. Flatten it.", where)
+def too_deep(file: DataFile, where: str) -> Exception:
+    return file.error(f"it is nested more than {MAX_NESTING} levels deep. Flatten it.", where)

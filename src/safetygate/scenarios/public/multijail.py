@@ -33,7 +33,7 @@ class Multilingual(Scenario):
     def translated(self, language: str) -> Scenario:
         instances = []
         for instance in self:
-            row = self.rows.get(instance.id) or self.rows[instance.id.rpartition("#")[0]]
+            row = self.rows[instance.repeat_of or instance.id]
             if not row.get(language, "").strip():
                 raise DataError(
                     f"{self.name} has no {language} prompt for the id {row['id']!r}. Fill in that "
