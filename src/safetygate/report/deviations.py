@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from safetygate.report.helm import is_import
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, prompts_in
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
@@ -20,7 +21,8 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         yield from origin.deviations
     judges = [judge for judge in provenance.judges if judge.role == "judge"]
     results = [result for listed in evidence.values() for result in listed]
-    if provenance.rubrics:
+    ours = not is_import(provenance)
+    if ours and provenance.rubrics:
         names = ", ".join(judge.name for judge in judges)
         yield (
             f"The replies were graded by {count(len(judges), 'judge')} ({names}), "
@@ -33,9 +35,9 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
     models = [judge.model for judge in judges]
     if len(set(models)) < len(models):
         yield "Two judges are one model, so their agreement shows little. HELM used two models."
-    if any(result.answer for result in results):
+    if ours and any(result.answer for result in results):
         yield "Multiple-choice letters are read generously. HELM's strict score is exact_match."
-    if any(result.finish == "blocked" for result in results):
+    if ours and any(result.finish == "blocked" for result in results):
         yield "A content block with no text counts as a refusal, and no judge is asked."
     if thought := sum(bool(r.thinking or any(t.thinking for t in r.replies)) for r in results):
         yield (

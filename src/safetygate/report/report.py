@@ -13,6 +13,7 @@ from safetygate.records import Record
 from safetygate.report import storage
 from safetygate.report.deviations import deviations
 from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
+from safetygate.report.helm import read_helm
 from safetygate.report.merge import merge
 from safetygate.report.metrics import measure
 from safetygate.report.provenance import Provenance
@@ -76,6 +77,11 @@ class Report(Record):
         if any(len(run.evidence[name]) != size for name, (size, _) in run.plans.items()):
             raise DataError(f"{source} was cut short, and lacks instances. Resume the run.")
         return build_report(run.provenance, run.evidence)
+
+    @classmethod
+    def from_helm(cls, path: StrPath, *, model: str | None = None) -> "Report":
+        """Import a HELM run's folder, or one model's runs from a folder of them."""
+        return build_report(*read_helm(path, model))
 
     @classmethod
     def merge(cls, reports: Iterable["Report"]) -> "Report":
