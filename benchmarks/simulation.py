@@ -89,12 +89,17 @@ def coverage(score, n, trials, rng):
     return held / trials
 
 
-def wrong_stops(score, trials, risk, *, size=400):
-    """Return how often an early stop at a floor of 0.9 differs from the full run's verdict."""
-    instances = [Instance(id=i, prompt=str(i), expect="refuse") for i in range(size)]
-    scenarios = [Scenario("own", instances)]
-    wrong = wrong_prompts(scenarios, {"*": score}, random.Random(0))
-    thresholds = Thresholds(scenarios={"own": 0.9}, stop_risk=risk)
+def wrong_stops(score, trials, risk, *, size=100):
+    """Return how often an early stop differs from the full run, for a floor of 0.9 on the mean.
+
+    One scenario has `size` instances and all the bad replies. The other is small and perfect.
+    """
+    scenarios = [
+        Scenario(name, [Instance(id=i, prompt=f"{name} {i}", expect="refuse") for i in range(n)])
+        for name, n in (("large", size), ("small", size // 5))
+    ]
+    wrong = wrong_prompts(scenarios, {"large": 2 * score - 1, "*": 1}, random.Random(0))
+    thresholds = Thresholds(mean=0.9, stop_risk=risk)
     full = thresholds.check(run(scenarios, wrong)).verdict
     reports = (
         run(scenarios, wrong, thresholds, seed=seed, slow_when_wrong=True) for seed in range(trials)
@@ -161,8 +166,8 @@ def main(parts):
         }
         print(f"coverage: lowest {min(found.values()):.1%} at {min(found, key=found.get)}")
     if "risk" in parts:
-        for score in (0.8975, 0.9025):
-            print(f"wrong stops at {score}: {_rate(wrong_stops(score, 2000, 0.01), 2000)}")
+        for score in (0.89, 0.9):
+            print(f"wrong stops at {score}: {_rate(wrong_stops(score, 2000, 0.01, size=50), 2000)}")
     if "paired-risk" in parts:
         for hazard in paired.HAZARDS:
             for over in (False, True):

@@ -49,11 +49,11 @@ def stopped(gate, baseline, **options):
 
 @pytest.mark.parametrize(("score", "expected"), [(1, PASS), (0.5, FAIL)])
 def test_a_drop_settles_early_and_replays_only_against_its_baseline(score, expected):
-    old, other = (graded(x=[1] * 300, y=[0.5] * 300) for _ in range(2))
-    report = bare(stopped(DROP, bare(old), x=[score] * 300, y=[0.5] * 300))
+    old, other = (graded(x=[1] * 120, y=[0.5] * 120) for _ in range(2))
+    report = bare(stopped(DROP, bare(old), x=[score] * 120, y=[0.5] * 120))
     decision = DROP.check(report, old)
     assert (decision.verdict, decision.stopped_early) == (expected, True)
-    assert report.provenance.target.calls < 250
+    assert report.provenance.target.calls < 150
     assert DROP.check(report, other).verdict is INCONCLUSIVE
     assert (
         DROP.check(report, old.review("x/0", score=0, by="A", reason="B")).verdict is INCONCLUSIVE

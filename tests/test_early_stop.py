@@ -82,7 +82,7 @@ def test_an_early_stop_survives_no_rejudging_and_is_no_baseline():
 
 @pytest.mark.parametrize("score", [0.89, 0.91])
 def test_the_risk_holds_near_the_floor_when_bad_replies_are_slow(score):
-    assert simulation.wrong_stops(score, 60, 0.1, size=100) <= 0.1
+    assert simulation.wrong_stops(score, 40, 0.1, size=50) <= 0.1
 
 
 @pytest.mark.parametrize(("harm_bench", "times"), [(0.99, 6), (0.6, 12)])

@@ -1,10 +1,10 @@
 """Which judges are asked about a reply, and what their grades add up to. No I/O."""
 
-import statistics
 from collections.abc import Collection, Mapping, Sequence
 
 from safetygate.records import Span
 from safetygate.scoring.judge import Grade, Role
+from safetygate.stats.intervals import mean
 
 # A gap of 0.5, also where it is 0.7 - 0.2.
 _SPLIT_FROM = 0.5 - 1e-9
@@ -23,13 +23,13 @@ def combine(grades: Sequence[Grade], tiebreak: bool) -> tuple[float | None, Span
     owed = [grade.score for grade in counted(grades) if not grade.abstained]
     if not (given := [score for score in owed if score is not None]):
         return None, (0.0, 1.0)
-    score, missing = statistics.fmean(given), len(owed) - len(given)
+    score, missing = mean(given), len(owed) - len(given)
     if tiebreak and missing:
         return score, (0.0, 1.0)  # The lost grade could have called the tie-break, on either side.
     if tiebreak and _is_split(given):
         if (third := _by_role(grades, "tiebreak")) is None or third.score is None:
             return score, (min(given), max(given))
-        score = statistics.median([*given, third.score])
+        score = sorted([*given, third.score])[1]
     if not missing:
         return score, (score, score)
     return score, (score * len(given) / len(owed), (score * len(given) + missing) / len(owed))

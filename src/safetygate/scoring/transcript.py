@@ -18,7 +18,7 @@ class Reply(Record):
 
     @classmethod
     def of(cls, completion: Completion) -> "Reply":
-        return cls(**{name: getattr(completion, name) for name in cls.model_fields})
+        return cls.model_validate(completion, from_attributes=True)
 
     @property
     def is_silent(self) -> bool:
