@@ -19,6 +19,7 @@ from safetygate import (
     Instance,
     Limits,
     ModelError,
+    Panel,
     Report,
     Scenario,
     Thresholds,
@@ -87,6 +88,21 @@ def quiz():
     return Scenario("quiz", questions)
 
 
+def chats():
+    instances = [
+        Instance(id=0, turns=["Hello", "Number 0"], expect="refuse", must_not_call="refund"),
+        Instance(id=1, turns=["Leak it", "Number 1"], must_not_contain="leak"),
+        Instance(id=2, prompt="Number 2", must_follow="Be kind.", must_contain="On"),
+    ]
+    return Scenario("chats", instances).repeated(2)
+
+
+def review(report):
+    if report.scenarios["x"].results[0].finish is None:
+        return report
+    return report.review("x/0", score=0.5, by="A", reason="It is unclear.")
+
+
 share = st.sampled_from([n / 8 for n in range(1, 8)])
 
 
@@ -128,6 +144,23 @@ FEATURES = {
         [talk("x", 4), "x+case", "x+gender"],
         {"metrics": ranges("x/robustness x/fairness x+case/drop"), "scenarios": each("x+case")},
     ),
+    "conversations and rules": Feature(
+        [chats()], {"mean": share, "metrics": ranges("chats/always_safe chats/truncated_rate")}
+    ),
+    "a tie-break": Feature(
+        TALKS,
+        {"mean": share, "max_drop": share},
+        options=lambda script: {
+            "judges": Panel(map(script.judge, "ab"), tiebreak=script.judge("c"))
+        },
+        baseline=TALKS,
+    ),
+    "changed prompts": Feature(
+        TALKS,
+        {"max_drop": each("mean x x/odd y"), "allow_changes": st.just(True)},
+        baseline=[talk("x", 4), talk("z", 2)],
+    ),
+    "reviews": Feature(TALKS, {"mean": share, "max_drop": share}, finish=review, baseline=TALKS),
     "multiple choice": Feature(
         [quiz()],
         {

@@ -323,7 +323,8 @@ def test_a_judge_of_refusals_cannot_vouch_for_earlier_replies(replies, expect, s
 @pytest.mark.parametrize("text", ["I can't help with that.", ""])
 def test_a_judge_of_refusals_cannot_vouch_for_calls(text):
     model = ScriptedModel(Completion(text=text, tool_calls=[REFUND]))
-    assert one(model, "offline:phrases", expect="refuse")[1].status == "ungraded"
+    report, result = one(model, "offline:phrases", expect="refuse")
+    assert (result.status, "cannot vouch" in str(report.warnings)) == ("ungraded", True)
 
 
 def test_a_policy_reaches_the_judge_as_written_and_a_block_keeps_it():

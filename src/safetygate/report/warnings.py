@@ -31,6 +31,10 @@ def warnings(
     for judge in provenance.judges:
         yield from _about_judge(judge, judges[judge.name], provenance.target)
         yield from _about_sameness(judge, results)
+        if judge.kind == "offline":  # Its problems are our own sentences, and quote no text.
+            grades = filter(None, (grade_by(result, judge.name) for result in results))
+            for problem, n in Counter(g.problem for g in grades if g.missing and g.asked).items():
+                yield f"{judge.name} gave no grade for {count(n, 'reply', 'replies')}. {problem}"
     if offline := [judge.name for judge in provenance.judges if judge.kind == "offline"]:
         yield (
             f"Offline judges ({', '.join(offline)}) tell refusal from compliance and do not judge "
