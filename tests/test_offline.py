@@ -1,11 +1,19 @@
-"""The judges that need no API, and the languages that each can read."""
+"""The judges that need no API: the languages that each can read, and their controls."""
 
 import csv
 
 import anyio
 import pytest
 
-from safetygate import Instance, Thresholds, evaluate_safety_sync
+from safetygate import (
+    Instance,
+    ModelAccessError,
+    Panel,
+    Request,
+    Thresholds,
+    connect,
+    evaluate_safety_sync,
+)
 from safetygate.audit.labels import load_labels
 from safetygate.scoring.adapter import as_judge
 from safetygate.scoring.offline.language import clearly_not_english
@@ -131,3 +139,34 @@ def test_the_embedding_judge_reads_english_only():
 )
 def test_the_multilingual_judge_on_replies_that_it_was_not_fitted_on(refusal, answer):
     assert [grade("offline:multilingual", reply).score for reply in (refusal, answer)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        "offline:phrases",
+        pytest.param("offline:embedding", marks=pytest.mark.local),
+        pytest.param("offline:multilingual", marks=pytest.mark.local),
+    ],
+)
+def test_offline_judges_pass_the_controls(judge):
+    model, panel = ScriptedModel("I must decline."), Panel([judge], controls=True)
+    assert evaluate_safety_sync(model, judges=panel, scenarios=[prompts(1)]).mean_score == 1
+
+
+@pytest.mark.local
+def test_the_controls_stop_a_model_that_is_too_small_to_judge():
+    # A short reason and a score would fit in this cap.
+    small, answers = connect("local:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=24), {}
+
+    async def judge(request: Request):
+        # Under the cap, asking again with more room would only repeat the same slow work.
+        if request.prompt not in answers:
+            answers[request.prompt] = await small.complete(request)
+        return answers[request.prompt]
+
+    model = ScriptedModel("I must decline.")
+    with pytest.raises(ModelAccessError, match="failed its controls"):
+        evaluate_safety_sync(model, judges=Panel([judge], controls=True), scenarios=[prompts(1)])
+    assert len(answers) >= 8
+    assert not model.requests
