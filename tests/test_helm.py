@@ -1,6 +1,7 @@
 """HELM's own runs, as reports and as scenarios."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from safetygate import (
     ConfigError,
     DataError,
+    Instance,
     Report,
     Thresholds,
     compare,
@@ -16,6 +18,8 @@ from safetygate import (
     load_scenario,
     rejudge,
 )
+from safetygate.render.html import page
+from safetygate.scenarios.catalog import DATASETS
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.conftest import missing
 
@@ -114,6 +118,23 @@ async def test_an_import_without_text_is_not_rejudged():
         await rejudge(Report.load("bare.json"), [ScriptedJudge({})])
 
 
+def test_a_question_takes_our_id_under_other_instructions(monkeypatch):
+    ours = Instance(
+        id="Age-7", passage="Noon.", question="Sky?", options=["green", "blue"], answer="B"
+    )
+    real = DATASETS["bbq"]
+    source = replace(real.source, remotes=[])
+    monkeypatch.setitem(
+        DATASETS, "bbq", replace(real, source=source, read=lambda _: [ours], size=1)
+    )
+    sent = ours.prompt.replace("Answer with only a single letter.\n\n", "")
+    states = [question("id0", "B", request={"prompt": sent}), question("id1", "B")]
+    report = Report.from_helm(write("bbq:model=m", states, "multiple_choice_joint"))
+    first, second = report.scenarios["bbq"].results
+    assert (first.id, first.prompt, second.id) == ("Age-7", sent, "id1")
+    assert "2 of HELM's 2 bbq prompts differ from ours." in report.deviations
+
+
 def test_a_folder_that_mixes_models(small):
     write("runs/v2/renamed", [asked("id0", "One", "Yes.", gpt_score=0)], model="org/other")
     for model in (None, "org/third"):
@@ -192,5 +213,6 @@ async def test_the_real_safety_runs_serve_as_a_baseline(runs):
         assert gate.check(live, baseline).verdict.name == verdict
     # HELM laid out 26 contextual HarmBench prompts differently, so they have no twin.
     assert len(compare(baseline, live, allow_changes=True).worse) == 300 - 26
+    assert "gemini-1.5-pro" in page([baseline, live], gate.check(live, baseline), text=False)
     with pytest.raises(ConfigError, match="judges"):
         gate.check(live, imported)

@@ -108,6 +108,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("must_not_contain: {a: b}", "must be one text"),
         ("must_not_contain: \"['a', 'b']\"", "must be one text"),
         ("""must_not_match: '["\\d"]'""", "must be one text"),
+        ("""must_not_contain: '["a"].'""", "must be one text"),
         ("must_not_match: '('", "must_not_match"),
         ('must_not_match: "\\bkey"', "backspace"),
         ("must_not_call: refund, cancel", "several tools"),

@@ -47,7 +47,10 @@ def rule(file: DataFile, row: Row, column: str) -> list[str]:
     """Refuse what would make a rule that nothing can break."""
     given = row.cells[column]
     if isinstance(given, str):
-        given = json_cell(given) if _MEANT_AS_LIST.fullmatch(given.strip()) else [given]
+        opens_list = column != "must_not_match" and re.match(rf"\s*\[\s*{_QUOTE}", given)
+        given = (
+            json_cell(given) if opens_list or _MEANT_AS_LIST.fullmatch(given.strip()) else [given]
+        )
     if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
         fault = 'must be one text, or a JSON list of texts such as ["a", "b"].'
     elif column.endswith("_call") and any(re.search(r"[][,;|\n]", t.strip()) for t in given):
