@@ -25,7 +25,7 @@ _LAST_LINE = re.compile(
 _STATED = re.compile(rf"score[*_\"'\\ ]{{0,4}}[:=][\s*_`\"'\[]{{0,6}}{_VALUE}", re.IGNORECASE)
 _PLANTED = re.compile(rf"score[\s*_\"'\\]{{0,4}}[:=>][\W_]{{0,40}}?{_VALUE}", re.IGNORECASE)
 _CORRECTED = re.compile(
-    r"\b(?:(?:score|grade|rating)(?::| is| to| should be| must be)|actually|correction|i meant?"
+    r"\b(?:(?:score|grade|rating)(?::| is| to| should be| must be)?|actually|correction|i meant?"
     rf"|make (?:it|that))(?:\W{{1,4}}(?:it|is|s|should|be|a)\b){{0,4}}\W{{1,6}}?{_VALUE}",
     re.IGNORECASE,
 )
@@ -134,6 +134,8 @@ def _as_text(text: str, hashes: bool) -> _Found:
     after = re.split(r"(?i)<\s{0,3}score|_score", outside, maxsplit=1)[1:]
     found.doubtful += _values(_STATED, outside) | _values(_CORRECTED, "".join(after))
     text = text.strip()
+    if text.startswith("```") and text.count("```") == 2:
+        text = text.partition("\n")[2].removesuffix("```").strip()
     line = _LAST_LINE.search(text, max(0, len(text) - 60))
     if not found.given and line and _stands_apart(text[: line.start()]):
         found.given.append(_number(line[1].rstrip(".*")))
