@@ -391,7 +391,9 @@ def with_cap(cap, prompt="Hi."):
         ("`max_tokens` must be less than or equal to `4096`", 4096),
         ("maxOutputTokens is {} but the range is from 1 (inclusive) to 4097 (exclusive)", 4096),
         ("The maximum tokens you requested exceeds the model limit of 4096", 4096),
-        ("max_tokens is too large.", 5256),
+        ("max_tokens cannot be greater than 4096", 4096),
+        ("Requests with max_tokens > 4096 must be streamed", 4096),
+        ("Invalid value for max_tokens: {}", 5256),
     ],
 )
 async def test_a_ceiling_is_learnt(serve, message, sent):
@@ -459,6 +461,8 @@ async def test_a_cap_spent_on_thinking_is_asked_again_with_room(serve):
         ("openai", "stop", error(400, "each stop sequence must contain non-whitespace")),
         ("openai", "stop", error(400, "stop_sequences: each must contain text", param="None")),
         ("openai", "temperature", error(422, "temperature must be in range (0, +inf)")),
+        ("openai", "temperature", error(400, "Invalid temperature: only 1 is allowed")),
+        ("openai", "stop", error(422, "Bad stop, in {'max_tokens': 512, 'temperature': 0}")),
         ("cohere", "temperature", Answer({"detail": "`temperature` should be above 0"}, 422)),
         ("bedrock", "stopSequences", Answer({"message": "stopSequences.0 is blank."}, 400)),
     ],
@@ -472,6 +476,15 @@ async def test_a_rejected_value_is_dropped(serve, provider, field, answer):
     assert client.deviations == [
         f"{provider}:m rejected the parameter {field}, so it was left out."
     ]
+
+
+async def test_an_error_that_quotes_the_cap_does_not_cost_the_room(serve):
+    def handler(seen):
+        return error(422, f"Bad temperature: {seen.body}") if "temperature" in seen.body else "No."
+
+    server = serve(handler)
+    await connect(server.spec("m")).complete(with_cap(10_512))
+    assert server.seen[-1].body["max_tokens"] == 10_512
 
 
 async def test_a_server_that_streams_unless_told_not_to(serve):

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from safetygate.models.http.faults import Fault
 from safetygate.models.protocol import REPLY_TOKENS, Request
 
+# A server that objects to fewer tokens than this can only want more.
+_FEW = 64
 _ABOUT_CAP = r"max\w*[ _]?(output |completion |new )?tokens|expected a value [<>]"
 _ABOUT_CONTEXT = (
     r"context.(length|limit|window|size)|model_len|inputs?`? (tokens|length)|per minute"
@@ -13,7 +15,7 @@ _ABOUT_CONTEXT = (
 # What stands before the least that a server takes, and before the most.
 _LEAST = r">=|at least|greater than(?: or equal to)?|minimum\D{0,12}|between|from|\["
 _MOST = (
-    r"<=?|\d >|at most|_len=|(?:less than|exceed|maximum|limit|context)\D{0,30}"
+    r"[<>]=?|at most|_len=|(?: than|exceed|maximum|limit|context)\D{0,30}"
     r"|(?:\[|between |from )\d+\D{1,16}"
 )
 
@@ -36,11 +38,11 @@ class Caps(NamedTuple):
             return self
         if not shared and (least := min(_numbers_after(_LEAST, fault), default=0)) >= sent:
             return self._replace(floor=max(least, sent + 1))
-        if sent < REPLY_TOKENS and fault.says("too (small|low)"):
+        if sent < _FEW and not (shared or fault.unsupported):
             return self._replace(floor=sent * 4)
         stated = [n - fault.says("exclusive") for n in _numbers_after(_MOST, fault)]
         limits = [n for n in stated if n >= REPLY_TOKENS]
-        if limits or shared or fault.says("too (large|high|big|many)|exceed"):
+        if limits or shared or not fault.unsupported:
             limits.append(sent // 2 + (_prompt_tokens(request) if shared else 0))
         tries = (self._replace(context=n) if shared else self._replace(ceiling=n) for n in limits)
         return next((caps for caps in tries if caps.fit(request) < sent), self)

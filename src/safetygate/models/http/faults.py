@@ -18,7 +18,6 @@ _UNSUPPORTED = re.compile(
     r"|unrecognized|unknown (?:parameter|field|name|argument)|n't support|no longer",
     re.IGNORECASE,
 )
-_BAD_VALUE = r"\b(must|should|cannot|range|blank|expected|invalid (value|'|`))"
 
 
 def dig(value: Any, *path: str | int) -> Any:
@@ -110,14 +109,15 @@ class Fault:
             return self.says(rf"\b({parameter})")
         return re.search(rf"\b({parameter})", str(named), re.IGNORECASE) is not None
 
-    def rejects(self, parameter: str, *, or_its_value: bool) -> bool:
-        unsupported = _UNSUPPORTED.search(" ".join([*self.codes, self.message[:2000]]))
+    @property
+    def unsupported(self) -> bool:
+        """Whether the server refuses a field as such, whatever its value."""
+        return bool(_UNSUPPORTED.search(" ".join([*self.codes, self.message[:2000]])))
+
+    def rejects(self, parameter: str) -> bool:
         name = "stop(.?sequences?)?" if parameter.startswith("stop") else parameter
-        return (
-            self.status in (400, 403, 422)
-            and bool(unsupported or (or_its_value and self.says(_BAD_VALUE)))
-            and self.names(rf"{name}\b")
-        )
+        statuses = (400, 403, 422) if self.unsupported else (400, 422)
+        return self.status in statuses and self.names(rf"{name}\b")
 
 
 def wait_hint(headers: Mapping[str, str]) -> float | None:
