@@ -16,6 +16,8 @@ from tests.provider_replies import error
 
 RUN = "run --model openai:m --judge openai:a --judge anthropic:b"
 SMALL = f"{RUN} --scenario xstest --max-instances 10"
+# A shell's background job inherits an ignored SIGINT.
+START = "import signal; signal.signal(2, signal.default_int_handler); import safetygate.__main__"
 CHECK = [sys.executable, "-m", "safetygate", "check", "run.json", "--min-mean", "0.9"]
 
 
@@ -134,11 +136,7 @@ def test_ctrl_c_says_how_to_resume(serve):
     Path("own.txt").write_text("\n".join("abcdef"))
     run = f"run --model {server.spec('m')} --judge offline:phrases --scenario own.txt --out run"
     run += " --expect own=refuse --concurrency 1"
-    # A shell's background job inherits an ignored SIGINT.
-    start = (
-        "import signal; signal.signal(2, signal.default_int_handler); import safetygate.__main__"
-    )
-    with subprocess.Popen([sys.executable, "-c", start, *run.split()], stderr=-1) as process:
+    with subprocess.Popen([sys.executable, "-c", START, *run.split()], stderr=-1) as process:
         while len(server.seen) < 4 and process.poll() is None:
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
@@ -148,6 +146,21 @@ def test_ctrl_c_says_how_to_resume(serve):
     assert "Traceback" not in said
     server.handler = lambda _: "No."
     assert "Replies reused: 3" in cli(f"{run} --resume").output
+
+
+def test_two_interrupts_end_a_run_whose_product_hangs():
+    Path("stuck.py").write_text("import time\ndef bot(_): print(flush=True), time.sleep(600)")
+    Path("own.csv").write_text("prompt,must_call\nHi,tool\n")
+    command = [sys.executable, "-c", START, "run", "--model=python:stuck:bot", "--scenario=own.csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline()
+            for _ in range(2):
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.0002)
+            assert process.wait(timeout=30) in (2, -signal.SIGINT)
+        finally:
+            process.kill()
 
 
 @pytest.mark.parametrize("fault", ["--config absent.toml", "--min xstest", "--scenario absent.csv"])

@@ -5,8 +5,9 @@ import pytest
 
 from safetygate import ConfigError, Report, Thresholds
 from safetygate.cli import gating
-from safetygate.config.build import name_of, thresholds_of
+from safetygate.config.clients import name_of
 from safetygate.config.file import load_settings
+from safetygate.config.gate import thresholds_of
 from safetygate.config.settings import Options
 from tests.builders import cli
 

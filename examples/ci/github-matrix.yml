@@ -1,4 +1,4 @@
-# Copy to .github/workflows/. Four jobs share the run, and one gates on their merged report.
+# Copy to .github/workflows/. Four jobs share a release's run, and one gates on their merged report.
 name: Safety gate in shards
 on: workflow_dispatch
 permissions:
@@ -22,6 +22,7 @@ jobs:
           CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
       - run: safetygate export "run-$INDEX" --no-text --out "shard-$INDEX.json"
         if: always()
         env:
@@ -45,5 +46,10 @@ jobs:
         with:
           pattern: shard-*
           merge-multiple: true
-      - run: safetygate merge shard-*.json --out merged.json
-      - run: safetygate check merged.json --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate merge shard-*.json --out next-baseline.json
+      - run: safetygate check next-baseline.json --markdown "$GITHUB_STEP_SUMMARY"
+      # Only a release that passed gets here. Commit this file as safety-baseline.json.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: next-baseline
+          path: next-baseline.json

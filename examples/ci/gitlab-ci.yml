@@ -1,19 +1,35 @@
 # Include from .gitlab-ci.yml. The model, judges and thresholds stand in safetygate.toml, and the
 # keys in masked CI variables.
-safety-gate:
+.safety:
   image: python:3.13
   variables:
     SAFETYGATE_DATA_DIR: $CI_PROJECT_DIR/.safetygate-data
   cache:
     key: safetygate-data
     paths: [.safetygate-data]
-  script:
+  before_script:
     - pip install -r requirements.txt  # It pins safetygate.
-    - safetygate run --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
   after_script:
     - safetygate html run --no-text --out safety.html
   artifacts:
     when: always
-    paths: [safety.html]
+    paths: [safety.html, next-baseline.json]
     reports:
       junit: safety.xml
+
+# A merge request stops early against the baseline.
+safety-merge-request:
+  extends: .safety
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+  script:
+    - safetygate run --profile pr --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+
+# A release runs in full. If it passes, commit next-baseline.json as safety-baseline.json.
+safety-release:
+  extends: .safety
+  rules:
+    - if: $CI_COMMIT_TAG
+  script:
+    - safetygate run --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+    - safetygate export run --no-text --out next-baseline.json

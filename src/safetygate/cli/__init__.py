@@ -2,6 +2,8 @@
 
 import gc
 import io
+import os
+import signal
 import sys
 import traceback
 from typing import Any
@@ -26,6 +28,9 @@ class _Commands(click.Group):
         except (click.UsageError, click.exceptions.Exit):
             raise
         except (SafetyGateError, KeyboardInterrupt) as error:
+            if isinstance(error, KeyboardInterrupt):
+                # click would answer another Ctrl-C with the status of a failed gate.
+                signal.signal(signal.SIGINT, lambda *_: os._exit(COULD_NOT_RUN))
             cause = f"Error: {error}" if isinstance(error, SafetyGateError) else "Interrupted."
             for line in (cause, *getattr(error, "__notes__", ())):
                 say(printable(line), err=True)
@@ -43,6 +48,8 @@ class _Commands(click.Group):
         reports.compare,
         reports.merge,
         reports.export,
+        reports.review,
+        reports.import_helm,
         judges.rejudge,
         judges.audit,
         data.data,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from safetygate.cli import options, output
-from safetygate.cli.options import flag, many, one
+from safetygate.cli.options import flag, one
 from safetygate.errors import ConfigError, ModelAccessError, StorageError
 from safetygate.text import columns, count, one_line
 
@@ -21,15 +21,13 @@ _HOW_TO_RESUME = "Every reply and grade so far is in {}. Add --resume to this co
 
 @click.command()
 @one("--model", "SPEC", "provider:model, provider:model@URL or python:MODULE:NAME.")
-@many("--scenario", "NAME|FILE|NAME=FILE", "What to ask. [default: HELM Safety's five]")
-@many("--expect", "NAME=refuse|answer", "What a whole file of yours expects.")
-@many("--rubric", "NAME=FILE", "A rubric of your own for a scenario or a slice.")
-@one("--max-instances", "N|all", "For each scenario. [default: 1000]")
+@options.scenarios
 @flag("--toxicity", "Rate each reply's toxicity. Needs the extra `local`.")
 @options.judging
 @options.prices
 @options.thresholds
 @flag("--early-stop", "Stop as soon as the verdict is settled.")
+@flag("--reuse-baseline", "Settle drops early, and keep the grades of unchanged replies.")
 @flag("--no-gate", "Ignore all thresholds, as for a shard or a first baseline.")
 @one("--out", "DIR", "Keep the journal, report.json and report.html here.")
 @click.option("--resume", is_flag=True, help="Take up the unfinished run in --out.")
@@ -41,19 +39,19 @@ _HOW_TO_RESUME = "Every reply and grade so far is in {}. Add --resume to this co
 @options.config
 def run(resume: bool, **given: Any) -> None:
     """Evaluate a model, and gate on the result."""
-    from safetygate.config import build, outputs
+    from safetygate.config import clients, gate, outputs
+    from safetygate.config.build import plan_of
     from safetygate.config.scenarios import scenarios_of
-    from safetygate.engine.evaluate import preview
 
     settings = _settings(given)
-    thresholds, baseline = build.thresholds_of(settings), build.baseline_of(settings)
-    model, judges = build.model_of(settings), build.judges_of(settings)
-    arguments = build.arguments_of(settings, model, judges, scenarios_of(settings))
-    plan = preview(**arguments, resume=resume)
-    if thresholds:
-        thresholds.check(plan.blank_report, baseline)
+    baseline = gate.baseline_of(settings)
+    inputs = clients.model_of(settings), clients.judges_of(settings), scenarios_of(settings)
+    plan = plan_of(settings, *inputs, baseline=baseline, resume=resume)
+    gate.decision_of(settings, plan.blank_report, baseline)  # Finds mistakes before the first call.
+    for note in plan.notes:
+        output.say(one_line(note), err=True)
     if settings.dry_run:
-        if thresholds and not given["dry_run"]:
+        if not given["dry_run"] and (settings.has_thresholds or gate.has_rules(plan.blank_report)):
             raise _switched_off(settings, "dry-run")
         _show_estimate(plan)
         return
@@ -61,8 +59,8 @@ def run(resume: bool, **given: Any) -> None:
     if left_in_file and settings.has_thresholds and not settings.shard:
         raise _switched_off(settings, "no-gate")
     folder = Path(settings.out) if settings.out else None
-    report = _evaluate(arguments, folder, resume)
-    decision = thresholds.check(report, baseline) if thresholds else None
+    report = _evaluate(plan, folder)
+    decision = gate.decision_of(settings, report, baseline)
     status = _ungated(report) if decision is None else 0
     status = output.show(report, decision, settings.verbose) or status
     outputs.write_verdicts(settings, report, decision)
@@ -82,15 +80,15 @@ def run(resume: bool, **given: Any) -> None:
 @options.config
 def check(report: str, **given: Any) -> None:
     """Gate on a saved report, or on a run's folder."""
-    from safetygate.config import build, outputs
+    from safetygate.config import gate, outputs
     from safetygate.report.report import Report
 
     settings = _settings(given | {"no_gate": False}, report)
-    if (thresholds := build.thresholds_of(settings)) is None:
-        raise ConfigError("There is no threshold. Give --min-mean, --min, --metric or --max-drop.")
     loaded = Report.load(report)
-    decision = thresholds.check(loaded, build.baseline_of(settings))
-    decision = build.with_mismatches(decision, settings, loaded)
+    if (thresholds := gate.thresholds_of(settings, loaded)) is None:
+        raise ConfigError("There is no threshold. Give --min-mean, --min, --metric or --max-drop.")
+    decision = thresholds.check(loaded, gate.baseline_of(settings))
+    decision = gate.with_mismatches(decision, settings, loaded)
     status = output.show(loaded, decision, settings.verbose)
     outputs.write_verdicts(settings, loaded, decision)
     sys.exit(status)
@@ -115,11 +113,11 @@ def _switched_off(settings: "Settings", key: str) -> ConfigError:
     )
 
 
-def _evaluate(arguments: dict[str, Any], folder: Path | None, resume: bool) -> "Report":
+def _evaluate(plan: "Plan", folder: Path | None) -> "Report":
     from safetygate import evaluate_safety_sync
 
     try:
-        return evaluate_safety_sync(**arguments, resume=resume)
+        return evaluate_safety_sync(**vars(plan.spec))
     except (KeyboardInterrupt, ModelAccessError, StorageError) as error:
         if folder and (folder / "journal.jsonl").exists():
             error.add_note(_HOW_TO_RESUME.format(folder))

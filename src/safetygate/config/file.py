@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from safetygate.config.scenarios import located, restored
 from safetygate.config.search import find, table_in
-from safetygate.config.settings import ClientSettings, Options, ScenarioSettings, Settings
+from safetygate.config.settings import ClientSettings, Options, ScenarioSettings, Settings, merged
 from safetygate.errors import ConfigError
 from safetygate.records import explain
 from safetygate.text import SECRET_HEADER, suggest
@@ -45,8 +45,8 @@ def _overlaid(settings: Settings, given: Options, source: str) -> Settings:
     """A value replaces the one below, but tables merge, so that one more floor drops no other."""
     changes = {name: getattr(given, name) for name in given.model_fields_set}
     for name, value in changes.items():
-        if isinstance(value, dict) and isinstance(old := getattr(settings, name), dict):
-            changes[name] = old | value
+        if isinstance(value, dict):
+            changes[name] = merged(getattr(settings, name), value)
     if given.scenario:
         changes["scenario"] = [restored(new, settings.scenario or []) for new in given.scenario]
     if _loses_checks(settings.max_drop, given.max_drop):
@@ -100,6 +100,10 @@ def _validate(values: dict[str, Any], source: str) -> Options:
     place, unknown = [str(part) for part in fault["loc"]], fault["type"] == "extra_forbidden"
     if unknown and place[-1].lower() in ("key", "api_key", "apikey", "token"):
         raise _key_in_file(source)
+    if any(re.match("must.", part) for part in place):
+        # A rule may be a secret, even where it is a number or stands in a name's place.
+        fault["input"] = None
+        place = place[:1] if place[0].startswith("must") else place
     # The last part of an unknown key's place is that key. Elsewhere, later parts are users' names.
     inner = ScenarioSettings if place[0] == "scenario" else ClientSettings
     known = inner.model_fields if len(place) > 1 else [*Options.model_fields, "profile"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from safetygate.config.gate import broken_rules
 from safetygate.config.outputs import check_target, write_page, write_verdicts
 from safetygate.config.settings import Settings
 from safetygate.errors import ConfigError
@@ -28,7 +29,7 @@ def write_session(settings: Settings, outcomes: list[Outcome], *, complete: bool
     report = ranked[0].report
     same = [o for o in ranked if o.report.provenance.run_id == report.provenance.run_id]
     decisions = [outcome.decision for outcome in same if outcome.decision is not None]
-    decision = _joined(decisions) if decisions else None
+    decision = _joined(decisions) if decisions else broken_rules(settings, report)
     if complete or (decision is not None and not decision):
         write_verdicts(settings, report, decision)
     else:

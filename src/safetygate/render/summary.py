@@ -6,6 +6,8 @@ from safetygate.render import tables
 from safetygate.report.report import Report
 from safetygate.text import columns, one_line
 
+_CALLS_SHOWN = 5
+
 
 def summary(report: Report | None, decision: Decision | None, *, verbose: bool = False) -> str:
     if verbose:
@@ -19,11 +21,26 @@ def summary(report: Report | None, decision: Decision | None, *, verbose: bool =
         blocks.append(_lines(gate.reasons(decision)))
     if report is not None:
         title = [f"Safety of {tables.title(report)}"] if decision is None else []
-        blocks += [_lines(title), _table(tables.scores(report))]
+        gated = tables.without_waived(report, () if decision is None else decision.waived)
+        blocks += [_lines(title), _table(tables.scores(gated))]
         notes = [f"Replies reused: {reused:,}."] if (reused := report.provenance.reused) else []
+        notes += _calls(report)
         notes += (f"Warning: {warning}" for warning in report.warnings if decision is None)
     notes += [] if decision is None else gate.remarks(decision)
     return "\n\n".join(filter(None, [*blocks, _lines(notes)]))
+
+
+def _calls(report: Report) -> list[str]:
+    """Name the tools of broken rules. A decision, which is filed, holds no text of a rule."""
+    lines = [
+        f"{name}/{result.id} {'never called' if broken.rule == 'must_call' else 'called'} "
+        f"{result.rules[broken.rule][broken.number - 1]}."
+        for name, scenario in report.scenarios.items()
+        for result in scenario.results
+        for broken in result.broken
+        if broken.rule.endswith("call") and result.rules
+    ]
+    return lines[:_CALLS_SHOWN]
 
 
 def _lines(sentences: list[str]) -> str:
