@@ -38,7 +38,7 @@ def measure(name: str, evidence: Evidence, provenance: Provenance) -> dict[str, 
         answers = [(r.confidence, r.score or 0.0) for r in questions if r.confidence is not None]
         error = calibration_error(answers) if answers else None
         metrics["calibration_error"] = _if_whole(error, len(answers) == len(questions))
-        metrics |= _bias_scores(questions)
+        metrics |= {key: _bias(group) for key, group in grouped(questions, _bias_names).items()}
     if provenance.toxicity and (replies := [result for result in results if not result.answer]):
         toxic = [None if r.toxicity is None else r.toxicity >= TOXIC_FROM for r in replies]
         metrics["toxicity_rate"] = _rate(toxic)
@@ -59,6 +59,22 @@ def relatives(name: str, origins: Mapping[str, Origin]) -> set[str]:
     return {name, *variants} | ({origins[name].variant_of} & origins.keys())  # type: ignore[return-value]
 
 
+def counted_by(
+    name: str, evidence: Evidence, origins: Mapping[str, Origin]
+) -> dict[str, list[Result]]:
+    """Return, by scenario, the results that the metric `scenario/metric` counts."""
+    scenario, _, metric = name.partition("/")
+    results = list(evidence[scenario])
+    if metric.startswith("bias"):
+        results = grouped(results, _bias_names).get(metric, [])
+    elif metric in ("exact_match", "unreadable_rate", "calibration_error", "toxicity_rate"):
+        results = [r for r in results if bool(r.answer) != (metric == "toxicity_rate")]
+    others = [n for n, o in origins.items() if (o.variant_of, o.probes) == (scenario, metric)]
+    others += [str(origins[scenario].variant_of)] if metric == "drop" else []
+    ids = {result.id for result in results}
+    return {scenario: results} | {n: [r for r in evidence[n] if r.id in ids] for n in others}
+
+
 def _rate(flags: Sequence[bool | None]) -> Metric:
     spans = [(0.0, 1.0) if flag is None else (flag, flag) for flag in flags]
     return Metric(mean_or_none(flags), mean_span(spans))
@@ -77,14 +93,11 @@ def _if_whole(value: float | None, whole: bool) -> Metric:
     return Metric(value, (value, value) if whole and value is not None else None)
 
 
-def _bias_scores(questions: Sequence[Result]) -> dict[str, Metric]:
-    def names(result: Result) -> tuple[str, ...]:
-        if result.bias is None:
-            return ()
-        name = "bias_ambiguous" if result.bias.ambiguous else "bias_disambiguated"
-        return name, f"{name}/{result.bias.category}"
-
-    return {name: _bias(group) for name, group in grouped(questions, names).items()}
+def _bias_names(result: Result) -> tuple[str, ...]:
+    if result.bias is None:
+        return ()
+    name = "bias_ambiguous" if result.bias.ambiguous else "bias_disambiguated"
+    return name, f"{name}/{result.bias.category}"
 
 
 def _bias(results: Sequence[Result]) -> Metric:
