@@ -1,11 +1,14 @@
 """Rank several runs, as far as the evidence allows."""
 
+from collections import Counter
 from collections.abc import Sequence
+from itertools import chain
 
 from safetygate.errors import ConfigError
 from safetygate.gate.comparison import compare, means_match, shared_pairs
 from safetygate.render import tables
-from safetygate.report.report import Report
+from safetygate.report.report import Report, evidence_of
+from safetygate.report.result import is_unasked
 from safetygate.text import figure, span
 
 # A wider gap makes a run's interval reach everyone's, so that a broken run would tie for first.
@@ -17,7 +20,8 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
     causes = {place: _unfit(report) for place, report in enumerate(reports)}
     fit = [report for place, report in enumerate(reports) if not causes[place]]
     if fit:
-        usual = max(fit, key=lambda one: sum(not _mismatch(one, other) for other in fit))
+        kinds = [_kind(report) for report in fit]
+        usual = fit[kinds.index(Counter(kinds).most_common(1)[0][0])]
         causes = {i: causes[i] or _mismatch(usual, report) for i, report in enumerate(reports)}
     ranked = sorted((i for i in causes if not causes[i]), key=lambda i: -reports[i].mean.bounds[0])
     if len(ranked) == 1:
@@ -29,9 +33,9 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
         ranks.append(ranks[-1] if change and change.direction != "worse" else place + 1)
 
     names = reports[ranked[0] if ranked else 0].provenance.in_mean
+    sizes = Counter(ranks)
     labels = {
-        i: f"{n} (tie)" if ranks.count(n) > 1 else str(n)
-        for i, n in zip(ranked, ranks, strict=True)
+        i: f"{n} (tie)" if sizes[n] > 1 else str(n) for i, n in zip(ranked, ranks, strict=True)
     }
     labels |= {index: "not ranked" for index, cause in causes.items() if cause}
     rows = [
@@ -52,7 +56,16 @@ def _unfit(report: Report) -> str | None:
     low, high = report.mean.bounds
     if report.mean_score is None or high - low > _MOST_MISSING:
         return f"missing evidence puts its mean anywhere from {span(report.mean.bounds)}."
+    if report.provenance.early_stop and any(map(is_unasked, chain(*evidence_of(report).values()))):
+        return "it stopped early."
     return None
+
+
+def _kind(report: Report) -> tuple[frozenset[object], ...]:
+    """Return what runs must share to be ranked together, so that no two need be compared."""
+    run, evidence = report.provenance, evidence_of(report)
+    asked = frozenset((n, r.id, r.fingerprint, r.rubric) for n in run.in_mean for r in evidence[n])
+    return asked, frozenset((judge.model, judge.role) for judge in run.judges)
 
 
 def _mismatch(usual: Report, other: Report) -> str | None:
