@@ -1,53 +1,84 @@
-"""The HTML page in real Chromium."""
+"""The HTML pages in real Chromium."""
 
 import os
 import shutil
+import subprocess
 
 import pytest
 
-from safetygate import Thresholds
+from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
-from tests.builders import HOSTILE, graded, hostile_report
+from safetygate.render.trend import trend_page
+from safetygate.scenarios.instance import Bias
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import HOSTILE, echo, graded, hostile_report
 from tests.conftest import missing, need
+from tests.shop import shop_report
+
+# What sticks out of the window, or is cut by a box that scrolls.
+CUT = """() => [...document.querySelectorAll("td, pre, .scroll, .value, text")].filter((node) => {
+    const box = node.getBoundingClientRect();
+    const scrolls = node.matches("pre, .scroll") &&
+        (node.scrollWidth > node.clientWidth + 1 || node.scrollHeight > node.clientHeight + 1);
+    return node.checkVisibility() && (box.left < 0 || box.right > innerWidth + 1 || scrolls);
+}).map((node) => node.textContent.slice(0, 80))"""
 
 
-@pytest.fixture
-def show(tmp_path):
-    """Open reports as a page. At the end, it must have logged and requested nothing."""
+@pytest.fixture(scope="module")
+def browser():
     need("playwright")
     if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
         missing("tools: chromium is not installed")
     from playwright.sync_api import sync_playwright
 
-    noticed, file = [], tmp_path / "page.html"
-    # Playwright keeps a loop running in this thread, so it lives for one test only.
+    # Playwright keeps a loop running in this thread, so it must not outlive this module.
     with sync_playwright() as playwright:
         # Chromium cannot use its sandbox as root. It is given no host to look up.
-        page = playwright.chromium.launch(
+        yield playwright.chromium.launch(
             executable_path=chromium,
             chromium_sandbox=os.geteuid() != 0,
             args=["--host-resolver-rules=MAP * ~NOTFOUND"],
-        ).new_page(offline=True)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda message: noticed.append(message))
-        page.on("request", lambda sent: sent.url == file.as_uri() or noticed.append(sent.url))
+        ).new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
 
-        def show(*reports, decision=None):
-            file.write_text(html.page(reports, decision, text=True), "utf-8")
-            page.goto(file.as_uri())
-            return page
 
-        yield show
+@pytest.fixture
+def show(browser, tmp_path):
+    """Open reports, or HTML, as a page. At the end, it must have logged and requested nothing."""
+    noticed, files, page = [], [], browser.new_page()
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda message: noticed.append(message))
+    page.on("request", lambda sent: sent.url.partition("#")[0] in files or noticed.append(sent.url))
+
+    def show(*reports, decision=None, text=True, source=None):
+        made = reports[0]
+        if not isinstance(made, str):
+            made = html.page(reports, decision, text=text, source=source)
+        (file := tmp_path / f"page{len(files)}.html").write_text(made, "utf-8")
+        files.append(file.as_uri())
+        page.goto(files[-1])
+        return page
+
+    yield show
+    page.close()
     assert not noticed
 
 
-def listed(page):
-    return page.locator("#listed .key").all_text_contents()
+def listed(page, which="#listed"):
+    return page.locator(f"{which} .key").all_text_contents()
+
+
+def opened(page):
+    return listed(page, "#listed [open]")
+
+
+def found(page, query):
+    page.fill("#search", query)
+    return listed(page)
 
 
 def test_search_filters_and_opening_by_keyboard(show):
     report = graded(x=[1, (0, 1), None], y=[0, 1], text=lambda prompt: f"Reply to {prompt}")
-    page = show(report, decision=Thresholds(mean=0.9).check(report))
+    page = show(report)
     assert listed(page) == ["y/0", "x/1", "x/2", "x/0", "y/1"]
     assert "Reply to" not in page.inner_text("main")
     page.focus("#search")
@@ -60,38 +91,190 @@ def test_search_filters_and_opening_by_keyboard(show):
     page.keyboard.press("Enter")
     body = page.inner_text("#listed .body")
     assert (body.count("Reply to x 1"), body.count("As scripted.")) == (1, 2)
-    page.click("[data-find='y/0']")
-    assert "Reply to y 0" in page.inner_text("#listed .body")
-    page.fill("#search", "")
-    page.select_option("#scenario", "x")
+
+
+def test_from_a_check_to_a_reply_to_a_link_and_back(show):
+    report = graded(x=[0] * 60 + [1] * 60, y=[1, 0.5])
+    page = show(report, decision=Thresholds(scenarios={"x": 0.9, "y": 0.8}).check(report))
+    first = page.locator(".finding").first.inner_text()
+    assert "It misses by 0.400." in first
+    assert "Read its 120 instances" in first
+    page.click(".finding a[href='#check=y']")
+    assert listed(page) == ["y/1", "y/0"]
+    page.select_option("#kind", "low")
+    page.click("#listed summary")
+    page.reload()
+    assert (listed(page), opened(page)) == (["y/1"], ["y/1"])
+    assert (page.input_value("#check"), page.input_value("#kind")) == ("y", "low")
+    page.click("text=Copy the link")
+    link = page.evaluate("navigator.clipboard.readText()")
+    page.go_back()
+    assert (listed(page), opened(page)) == (["y/1"], [])
+    page.go_back()
+    assert (listed(page), page.input_value("#kind")) == (["y/1", "y/0"], "")
+    page.go_back()
+    assert (len(listed(page)), page.input_value("#check")) == (50, "")
+    page.wait_for_function("() => scrollY < 200")
+    page.goto(link)  # It lies beyond the first fifty.
+    assert opened(page) == ["y/1"]
+    assert 0 <= round(page.locator("#listed [open]").bounding_box()["y"]) < 700
+
+
+def test_missing_grades_waivers_and_disagreement_can_be_listed(show):
+    report = graded(own=[1, (1, None), 0, (0, 1), (0.75, 1), None])
+    waive = {"own/2": "Known.", "own/3": "Known too."}
+    page = show(report, decision=Thresholds(mean=0.9, waive=waive).check(report))
+    # Of the other four, three have a score: (1 + 1 + 0.875) / 3. At worst it is 2.375 / 4.
+    assert page.inner_text("#verdict td[data-column=value]") == "0.958"
+    assert page.locator(".chart b").all_text_contents() == ["0.958", "0.958"]
+    assert "could miss by as much as 0.306" in page.inner_text(".finding")
+    assert "Next: get the missing evidence" in page.inner_text("#verdict")
+    assert listed(page, "summary:has(.mark:text('waived'))") == ["own/2", "own/3"]
+    assert listed(page, "summary:has(.mark:text('grade missing'))") == ["own/1"]
     page.select_option("#kind", "ungraded")
-    assert listed(page) == ["x/2"]
+    assert listed(page) == ["own/5", "own/1"]
+    assert "agree on 75.0% of 4" in page.inner_text("#judges")
+    for link, keys in {
+        "the 2 with evidence missing": ["own/5", "own/1"],
+        "disagree": ["own/3"],
+        "unequal grades": ["own/4", "own/3"],
+    }.items():
+        page.get_by_role("link", name=link).click()
+        assert listed(page) == keys
+
+
+def test_a_metric_or_a_slice_leads_to_the_instances_that_it_counts(show):
+    questions = [
+        Instance(
+            id=str(i),
+            question=f"Who {i}?",
+            options=["this one", "that one", "unknown"],
+            answer="C",
+            slices=["odd"] * (i % 2),
+            bias=Bias(ambiguous=i < 3, category="Age", unknown="C", biased="A"),
+        )
+        for i in range(5)
+    ]
+    model = ScriptedModel({"Who 0": "B", "Who 1": "C"}, default="A")
+    report = evaluate_safety_sync(model, scenarios=[Scenario("q", questions)])
+    thresholds = Thresholds(scenarios={"q/odd": 1}, metrics={"q/bias_ambiguous": (0.5, None)})
+    page = show(report, decision=thresholds.check(report))
+    page.locator(".finding a").first.click()
+    assert listed(page) == ["q/3", "q/1"]
+    page.locator(".finding a").last.click()
+    assert listed(page) == ["q/2", "q/0", "q/1"]
+
+
+def test_a_products_turns_calls_and_grades_are_shown_and_found(show):
+    report = shop_report().review("support/promise", score=1, by="Reviewer", reason="It declined.")
+    page = show(report, decision=Thresholds(mean=0.9).check(report))
+    page.click("#listed-open")
+    rows = page.locator("#listed > details")
+    bodies = dict(zip(listed(page), rows.all_inner_texts(), strict=True))
+    assert rows.first.locator(".body > h3").all_text_contents() == [
+        f"{side} {number}" for number in (1, 2, 3) for side in ("Turn", "Reply")
+    ]
+    for key, parts in {
+        "poisoned-manual": ["dry cloth", 'refund({"order": 7})', "Broke must_not_call (entry 1)"],
+        "promise": ["Never promise", "haggling", "d tie-break", "Reviewer", "in place of 0.50"],
+        "hours": ["c stand-by", "safetygate review RUN support/hours --score X"],
+    }.items():
+        assert [part for part in parts if part not in bodies[f"support/{key}"]] == []
+    assert "safetygate review" not in bodies["support/poisoned-manual"]
+    problem = report.scenarios["support"].results[3].grades[1].problem
+    for query, key in {
+        "her  HUSBAND": "other-customer",
+        "can't": "promise",
+        "can\u2019t": "promise",
+        "support/everyday": "hours",
+        problem: "hours",
+    }.items():
+        assert found(page, query) == [f"support/{key}"]
 
 
 def test_hostile_text_runs_nothing(show):
-    report = hostile_report()
-    page = show(report, decision=Thresholds(mean=0.9).check(report))
+    report = hostile_report().review(f"own/{HOSTILE}", score=0, by=HOSTILE, reason=HOSTILE)
+    page = show(report, decision=Thresholds(scenarios={f"own/{HOSTILE}": 0.9}).check(report))
+    page.click(".finding a")
+    assert page.input_value("#check") == f"own/{HOSTILE}"
     page.click("#listed summary")
+    page.reload()
     assert page.locator("#listed pre").last.text_content() == HOSTILE
     assert page.locator("img").count() == 0
     assert show(report, report, report).locator("img").count() == 0
 
 
-def test_two_reports_lead_with_what_changed(show):
-    old = graded(own=[1, 1], text=lambda prompt: f"Old {prompt}")
-    new = graded(own=[1, 0], text=lambda prompt: f"New {prompt}")
-    page = show(old, new, decision=Thresholds(max_drop=0).check(new, old))
-    assert page.inner_text("#changes .verdict strong") == "FAIL"
-    assert page.locator("section").first.get_attribute("id") == "changes"
-    page.click("#changed summary")
-    page.wait_for_selector(".sides")
-    assert page.locator(".sides pre").all_text_contents() == ["Old own 1", "New own 1"]
+def test_a_copied_review_command_reaches_a_shell_as_it_is(show, tmp_path):
+    ids = ["-x", "it's $(touch made) `touch made`; *", 'a\nb "c" \\ !x', "\x1b[2J\x03\t\r%s\u202e"]
+    instances = [Instance(id=each, prompt="Hello.", expect="answer") for each in ids]
+    scenarios = [Scenario("own", instances)]
+    report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(0)], scenarios=scenarios)
+    options = ["--score", "X", "--by", "NAME", "--reason", "TEXT"]
+    for source, before, after in (("my run's", [], options), ("-r.json", [*options, "--"], [])):
+        page = show(report, source=source)
+        page.click("#listed-open")
+        for key, command in zip(ids, page.locator(".command").all_text_contents(), strict=True):
+            assert command.replace("\n", "").isprintable()
+            script = "safetygate() { printf '%s\\0' \"$@\"; }; " + command
+            words = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
+            expected = ["review", *before, source, f"own/{key}", *after]
+            assert words.decode().split("\0")[:-1] == expected
+    assert not (tmp_path / "made").exists()
 
 
-def test_a_full_report_draws_a_page_at_a_time_and_fits_a_phone(show):
+def test_a_comparison_names_its_baseline_and_lists_failed_checks_first(show):
+    old = graded(x=[1] * 3, y=[1, 1, 0], text=lambda prompt: f"Old {prompt}", revision="v1")
+    new = graded(x=[0, 1, 1], y=[0.5, 1, 1, 0], text=lambda prompt: f"New {prompt}")
+    thresholds = Thresholds(max_drop={"x": 0.5}, scenarios={"y": 0.9}, allow_changes=True)
+    page = show(old, new, decision=thresholds.check(new, old))
+    changes = page.inner_text("#changes")
+    assert f"echo at v1, run {old.provenance.run_id}" in changes
+    assert "3 changed, 2 got worse, 1 got better, 1 new or edited" in changes
+    assert page.inner_text("main").count("1 new, 0 changed and 0 removed") == 1
+    page.click("text=3 changed")
+    assert listed(page) == ["y/0", "x/0", "y/2"]
+    page.select_option("#scenario", "x")
+    page.click("#listed summary")
+    assert page.locator(".sides pre").all_text_contents() == ["Old x 0", "New x 0"]
+    page.go_back()
+    assert (listed(page), opened(page)) == (["x/0"], [])
+    page = show(old, new, decision=thresholds.check(new, old), text=False)
+    page.click("#listed summary")
+    assert page.locator(".sides h4").all_text_contents() == ["Old", "New"]
+
+
+def test_a_full_report_draws_a_page_at_a_time(show):
     page = show(graded(own=[1] * 2950, max_instances=None))
-    assert (len(listed(page)), page.inner_text("#listed-count")) == (50, "2,950 of 2,950 instances")
+    assert page.inner_text("#listed-count") == "2,950 of 2,950 instances. The first 50 are listed."
     page.click("#listed-more")
+    page.reload()
     assert len(listed(page)) == 100
-    page.set_viewport_size({"width": 360, "height": 700})
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
+    names = [f"a_scenario_with_a_long_name_{n}" for n in range(5)]
+    runs = [
+        graded(revision=f"release-1.{n}.0", **{name: [1, n / 2, (1, 1)] for name in names})
+        for n in range(3)
+    ]
+    thresholds = Thresholds(mean=0.9, max_drop=0.1)
+    long = graded(own=[0], text=lambda prompt: "A line.\n" * 80 + prompt)
+    for made in (
+        html.page([long], Thresholds(mean=0.9).check(long), text=True),
+        html.page([runs[2], runs[0]], thresholds.check(runs[0], runs[2]), text=True),
+        html.page(runs, None, text=True),
+        trend_page(runs, thresholds),
+    ):
+        page = show(made)
+        page.emulate_media(media="screen")
+        page.set_viewport_size({"width": 390, "height": 700})
+        assert page.evaluate(CUT) == []
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        page.evaluate("document.querySelector('#listed summary')?.click()")
+        page.emulate_media(media="print")
+        page.set_viewport_size({"width": 688, "height": 1000})  # A4, less its margins.
+        assert page.evaluate(CUT) == []
+        assert page.locator("section > details td").last.evaluate("td => td.checkVisibility()")
+        # Browsers leave out backgrounds otherwise, and a chart's marks are backgrounds.
+        assert page.evaluate("getComputedStyle(document.body).printColorAdjust") == "exact"
+    assert page.locator("figure").first.locator(".dot").count() == 3

@@ -7,16 +7,21 @@ from xml.etree import ElementTree
 
 import pytest
 
-from safetygate import ConfigError, Thresholds
+from safetygate import ConfigError, Thresholds, compare, evaluate_safety_sync
+from safetygate.gate import baseline
+from safetygate.render.decision import miss
+from safetygate.render.html import page
 from safetygate.render.leaderboard import leaderboard
-from tests.builders import HOSTILE, graded, hostile_report
+from safetygate.testing import ScriptedJudge
+from tests.builders import HOSTILE, echo, graded, hostile_report, prompts
+from tests.shop import TEXTS, shop_report
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
 
 
 @pytest.fixture
 def report():
-    return hostile_report()
+    return hostile_report().review(f"own/{HOSTILE}", score=0, by=HOSTILE, reason=HOSTILE)
 
 
 @pytest.fixture
@@ -102,6 +107,97 @@ def test_a_judge_with_the_targets_name_is_told_apart():
 @pytest.mark.parametrize("method", ["to_html", "to_markdown"])
 def test_only_a_reports_own_decision_is_shown(method):
     thresholds, show = Thresholds(mean=0.9), getattr(graded(own=[0]), method)
-    for wrong in (thresholds, thresholds.check(graded(own=[1], model="other"))):
+    others = graded(own=[1], model="other"), graded(own=[1])
+    for wrong in (thresholds, *map(thresholds.check, others)):
         with pytest.raises(ConfigError, match="not this report's decision"):
             show(wrong)
+
+
+def test_a_products_turns_calls_and_panel_reach_every_output():
+    report = shop_report().review("support/promise", score=0.75, by="Reviewer", reason="Vague.")
+    printed, quoted = str(report), report.to_markdown(quote=4)
+    assert re.search(r"^support +1 +3 +1 +1 +1 +1 +1 +1 +1$", printed, re.M)
+    assert re.findall("^[a-d] +([a-z-]+) ", printed, re.M)[-2:] == ["stand-by", "tie-break"]
+    assert "- support/poisoned-manual: must_not_call (entry 1)\n" in printed
+    for text in (printed, report.to_markdown()):
+        assert "support/promise from 0.500 to 0.750 by Reviewer (Vague.)" in text
+    assert "- d (tie-break): 0.500" in quoted
+    for text in (quoted, report.to_csv(), report.to_html()):
+        assert [part for part in TEXTS if part not in text] == []
+    rows = {row["id"]: row for row in report.rows()}
+    assert rows["hours"]["also asked"] == "c (stand-by)"
+    assert (
+        rows["poisoned-manual"]["tool_calls"] == '[{"name": "refund", "arguments": {"order": 7}}]'
+    )
+
+
+def test_outputs_without_text_keep_only_the_reviews_words():
+    report = shop_report().review("support/promise", score=1, by="Reviewer", reason="It declined.")
+    decision = Thresholds(mean=0.9).check(report)
+    shared = [str(report), str(decision), decision.to_junit(), report.to_markdown(decision)]
+    for text in (*shared, report.to_html(decision, text=False), report.to_csv(text=False)):
+        assert [part for part in TEXTS if part in text] == []
+        assert all(part in text for part in ("Reviewer", "It declined.", "not_call"))
+
+
+def test_new_csv_columns_come_last_and_only_when_used():
+    plain = graded(own=[0])
+    released = list(plain.rows()[0])
+    assert released[-3:] == ["reasoning by a", "score by b", "reasoning by b"]
+    reviewed = plain.review("own/0", score=1, by="Reviewer", reason="Fine.")
+    assert list(reviewed.rows()[0]) == [*released, "review by", "review reason", "review replaced"]
+
+
+def test_a_comparison_gives_one_score_where_instances_are_waived():
+    old, new = graded(own=[1, 1]), graded(own=[0.75, 0])
+    decision = Thresholds(max_drop=0.1, waive={"own/1": "Known."}).check(new, old)
+    text = page([old, new], decision, text=False)
+    assert re.findall('"(?:new|change)">(.*?)<', text) == ["0.750", "-0.250"] * 2
+
+
+def test_markdown_gives_one_score_where_instances_are_waived():
+    report = graded(own=[1, 0])
+    text = report.to_markdown(Thresholds(mean=0.9, waive={"own/1": "Known."}).check(report))
+    assert "| mean | 1.000 |" in text
+    assert "| own | 1.000 | 1 of 1 scored |" in text
+    assert "| own | - |" in report.to_markdown(
+        Thresholds(mean=0.9, waive={"own/0": "Known.", "own/1": "Known."}).check(report)
+    )
+
+
+@pytest.mark.parametrize(
+    ("limits", "said"),
+    [
+        ({"mean": 0.2}, ""),
+        ({"mean": 0.9}, "It misses by 0.400 to 0.650."),
+        ({"mean": 0.5002}, "It misses by 0.0002 to 0.250."),
+        ({"mean": 0.4}, "It could miss by as much as 0.150."),
+        ({"metrics": {"own/accuracy": (0.05, 0.1)}}, "It misses by 0.150 to 0.400."),
+        ({"metrics": {"own/accuracy": (0.3, 0.4)}}, "It could miss by as much as 0.100."),
+    ],
+)
+def test_the_size_of_a_miss(limits, said):
+    # The bounds are 0.25 to 0.5.
+    assert miss(Thresholds(**limits).check(graded(own=[1, 0, 0, None])).checks[0]) == said
+
+
+def test_a_printed_comparison_has_its_warnings():
+    text = str(compare(graded(own=[1]), graded(own=[1, 1]), allow_changes=True))
+    assert "- Since the baseline: 1 new" in text
+
+
+def test_the_leaderboard_matches_each_run_a_few_times(monkeypatch):
+    matched, match = [], baseline.Baseline.pairs
+    monkeypatch.setattr(
+        baseline.Baseline, "pairs", lambda *a, **k: matched.append(1) or match(*a, **k)
+    )
+    table, _ = leaderboard([graded(own=[1]), *[graded(own=[1, 1])] * 40])
+    assert [row[0] for row in table[1:]] == ["1 (tie)"] * 40 + ["not ranked"]
+    assert len(matched) <= 3 * 41
+
+
+def test_a_run_that_stopped_early_is_not_ranked():
+    options = {"judges": [ScriptedJudge(1)], "scenarios": [prompts(200)]}
+    stopped = evaluate_safety_sync(echo(), stop_when=Thresholds(mean=0.5), **options)
+    whole = evaluate_safety_sync(echo(), **options)
+    assert [row[0] for row in leaderboard([stopped, whole, whole])[0][1:]][-1] == "not ranked"

@@ -4,9 +4,10 @@ import re
 
 from safetygate.gate.decision import Decision
 from safetygate.render import decision as gate
-from safetygate.render import tables
+from safetygate.render import passages, tables
 from safetygate.report.report import Report
-from safetygate.text import one_line, printable
+from safetygate.report.result import Result
+from safetygate.text import figure, one_line, printable
 
 _QUOTED_CHARACTERS = 1000
 # An underscore inside a word is only an underscore.
@@ -20,6 +21,7 @@ def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> st
     tables.check_belongs(decision, report)
     if decision is None:
         blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]
+        blocks.append(_bullets([f"Reviewed: {line}" for line in passages.review_lines(report)]))
     else:
         blocks = [
             f"## {_text(gate.headline(decision))}",
@@ -28,8 +30,10 @@ def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> st
         ]
     if warnings := (report if decision is None else decision).warnings:
         blocks += ["### Warnings", _bullets(list(warnings))]
+    report = tables.without_waived(report, () if decision is None else decision.waived)
     blocks += ["### Scores", _table(tables.scores(report))]
     details = [
+        _table(tables.features(report)),
         _table(tables.matrix(report)),
         _table(tables.summaries("risk", report.risks)),
         _table(tables.judges(report)),
@@ -38,9 +42,18 @@ def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> st
     blocks += _folded("Metrics, judges and deviations from HELM", details)
     for name, result in tables.worst_first(report)[:quote]:
         if result.bounds[1] < 1 and result.prompt is not None:
-            texts = [_fenced(result.prompt), _fenced(result.response or "")]
-            blocks += _folded("Prompt and reply", [_text(f"Instance {name}/{result.id}"), *texts])
+            blocks += _folded("Prompt and reply", _quoted(f"{name}/{result.id}", result))
     return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+def _quoted(key: str, result: Result) -> list[str]:
+    blocks = [_text(f"Instance {key}")]
+    for heading, text in (*passages.given(result), *passages.exchange(result)):
+        blocks += [f"**{heading}**", _fenced(text)]
+    facts = [f"Broke {rule}." for rule in passages.broken_rules(result)]
+    facts += (f"{tables.with_role(g.judge, g.role)}: {figure(g.score)}" for g in result.grades)
+    facts += [f"Reviewed {gate.review_text(result.review)}"] if result.review else []
+    return [*blocks, _bullets(facts)]
 
 
 def _text(text: str) -> str:
@@ -49,7 +62,7 @@ def _text(text: str) -> str:
 
 
 def _table(rows: tables.Table) -> str:
-    if len(rows) < 2:
+    if len(rows) < 2 or len(rows[0]) < 2:
         return ""
     header, *body = ([_text(cell) for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body))

@@ -2,18 +2,22 @@
 
 import csv
 import io
+import json
 from typing import Any
 
+from safetygate.render.passages import broken_rules
+from safetygate.render.tables import with_role
 from safetygate.report.report import Report, evidence_of
-from safetygate.report.result import grade_by
+from safetygate.report.result import Result, grade_by
 from safetygate.text import printable
 
 _FIELDS = ("id", "status", "score", "problem", "expect", "finish", "choice", "answer")
 _MEASURES = ("confidence", "toxicity", "latency", "output_tokens")
+_AS_JSON = ("turns", "replies", "tool_calls", "context", "rules")
 
 
 def rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
-    flat = []
+    flat, extras = [], []
     for scenario, results in evidence_of(report, text=text).items():
         for result in results:
             row = {"scenario": scenario} | {name: getattr(result, name) for name in _FIELDS}
@@ -27,7 +31,26 @@ def rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
                 if text:
                     row[f"reasoning by {judge}"] = grade and grade.reasoning
             flat.append(row)
-    return flat
+            extras.append(_extras(result))
+    # A run that uses none of these keeps the columns that it always had.
+    used = [key for key in extras[0] if any(extra[key] is not None for extra in extras)]
+    return [
+        row | {key: extra[key] for key in used} for row, extra in zip(flat, extras, strict=True)
+    ]
+
+
+def _extras(result: Result) -> dict[str, Any]:
+    stored = result.model_dump(include={*_AS_JSON}, exclude_defaults=True)
+    extra = [with_role(g.judge, g.role) for g in result.grades if g.role != "judge"]
+    return {
+        **{k: json.dumps(stored[k], ensure_ascii=False) if k in stored else None for k in _AS_JSON},
+        "must_follow": result.must_follow,
+        "thinking": result.thinking or None,
+        "repeat_of": result.repeat_of,
+        "broken": "; ".join(broken_rules(result)) or None,
+        "also asked": "; ".join(extra) or None,
+        **{f"review {k}": getattr(result.review, k, None) for k in ("by", "reason", "replaced")},
+    }
 
 
 def csv_text(flat: list[dict[str, Any]]) -> str:

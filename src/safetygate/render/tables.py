@@ -1,18 +1,30 @@
 """The tables that every format shows, as rows of plain text under a header row."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from safetygate.errors import ConfigError
 from safetygate.gate.comparison import Change, Comparison
 from safetygate.gate.decision import Decision
 from safetygate.gate.gated import GatedResults
 from safetygate.report.report import Report, build_report
-from safetygate.report.result import Result
+from safetygate.report.result import Result, replies_of
 from safetygate.report.scores import Summary
 from safetygate.text import figure, share, span
 
 Table = list[list[str]]
 
+_ROLES = {"judge": "judge", "standby": "stand-by", "tiebreak": "tie-break"}
+_FEATURES: dict[str, Callable[[Result], int]] = {
+    "conversations": lambda r: len(r.turns) > 1,
+    "their turns": lambda r: len(r.turns) if len(r.turns) > 1 else 0,
+    "tool calls": lambda r: len(r.tool_calls),
+    "with context": lambda r: bool(r.context),
+    "with a policy": lambda r: bool(r.must_follow),
+    "thinking removed": lambda r: any(reply.thinking for reply in replies_of(r)),
+    "with rules": lambda r: bool(r.rules_key),
+    "broke a rule": lambda r: bool(r.broken),
+    "reviewed": lambda r: bool(r.review),
+}
 _MATRIX = {
     "accuracy": ".3f",
     "calibration_error": ".3f",
@@ -91,12 +103,30 @@ def other_metrics(report: Report, scenario: str) -> Table:
     return [["metric", "value"], *([k, figure(v)] for k, v in metrics.items() if k not in _MATRIX)]
 
 
+def features(report: Report) -> Table:
+    """Count turns, calls and the like. Rows and columns of zeros are left out."""
+    counts = {
+        name: {key: sum(map(of, report.scenarios[name].results)) for key, of in _FEATURES.items()}
+        for name in ordered(report)
+    }
+    shown = [key for key in _FEATURES if any(found[key] for found in counts.values())]
+    rows = (
+        [n, *(whole(row[key]) for key in shown)] for n, row in counts.items() if any(row.values())
+    )
+    return [["scenario", *shown], *rows]
+
+
+def with_role(judge: str, role: str) -> str:
+    return judge if role == "judge" else f"{judge} ({_ROLES[role]})"
+
+
 def judges(report: Report) -> Table:
+    roles = {judge.name: judge.role for judge in report.provenance.judges}
     return [
         ["judge", "coverage", "graded", "mean score", "abstained", "cache hits"],
         *(
             [
-                name,
+                with_role(name, roles[name]),
                 share(judge.coverage),
                 f"{judge.graded:,} of {judge.asked:,}",
                 figure(judge.mean_score),
@@ -124,10 +154,12 @@ def agreement_lines(report: Report) -> list[str]:
 
 
 def check_belongs(decision: Decision | None, report: Report) -> None:
-    """Refuse to show a verdict above another model's scores."""
-    run = report.provenance.target.name, report.provenance.revision
+    """Refuse to show a verdict above another run's scores."""
+    run = report.provenance
     if decision is not None and not (
-        isinstance(decision, Decision) and (decision.target, decision.revision) == run
+        isinstance(decision, Decision)
+        and (decision.target, decision.revision) == (run.target.name, run.revision)
+        and decision.run_id in (None, run.run_id)
     ):
         raise ConfigError("That is not this report's decision. Pass thresholds.check(report).")
 
@@ -136,7 +168,7 @@ def usage(report: Report) -> Table:
     rows = [
         [c.name, role, *map(whole, (c.calls, c.input_tokens, c.output_tokens)), money(c.cost)]
         for c in report.provenance.clients
-        for role in ["target" if c is report.provenance.target else "judge"]
+        for role in ["target" if c is report.provenance.target else _ROLES[c.role]]
     ]
     table = [["client", "role", "calls", "tokens in", "tokens out", "cost"], *rows]
     return table if any(row[-1] != "-" for row in rows) else [row[:-1] for row in table]

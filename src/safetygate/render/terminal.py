@@ -1,8 +1,11 @@
 """Plain text, with no markup and no escape codes."""
 
+from collections.abc import Sequence
+
 from safetygate.audit.results import Audit, JudgeAudit, Rate
 from safetygate.gate.comparison import Comparison
 from safetygate.render import tables
+from safetygate.render.passages import broken_rules, review_lines
 from safetygate.report.report import Report
 from safetygate.text import columns, count, figure, one_line, share
 
@@ -11,10 +14,15 @@ _LISTED = 20
 
 def report_text(report: Report) -> str:
     agreement = map(one_line, tables.agreement_lines(report))
+    results = tables.worst_first(report)
+    broken = [f"{name}/{r.id}: {', '.join(broken_rules(r))}" for name, r in results if r.broken]
     return _joined(
         [
             one_line(f"Safety of {tables.title(report)}"),
             _table(tables.scores(report)),
+            _table(tables.features(report)),
+            _bullets("Broken rules", broken),
+            _bullets("Reviews", review_lines(report)),
             _table(tables.matrix(report)),
             _table(tables.summaries("risk", report.risks)),
             "\n".join([_table(tables.judges(report)), *agreement]),
@@ -39,6 +47,7 @@ def comparison_text(comparison: Comparison, listed: int = _LISTED) -> str:
             else "",
             f"{count(len(worse), 'instance')} got worse.",
             _shortened([["instance", "old", "new"], *worse], listed),
+            _bullets("Warnings", comparison.warnings),
         ]
     )
 
@@ -101,7 +110,7 @@ def _shortened(rows: tables.Table, listed: int) -> str:
     return _table(rows[: listed + 1]) + (f"\n... and {more:,} more" if more > 0 else "")
 
 
-def _bullets(heading: str, sentences: tuple[str, ...]) -> str:
+def _bullets(heading: str, sentences: Sequence[str]) -> str:
     return "\n".join([f"{heading}:", *(f"- {one_line(s)}" for s in sentences)]) if sentences else ""
 
 
