@@ -247,6 +247,7 @@ def test_the_terminal_leads_with_what_matters(providers, command):
         ("", "--no-gate --metric xstest/blocked_rate=:0.1", "safetygate.toml"),
         ("min-mean = 0.9", "--config ''", "safetygate.toml"),
         ("min-mean = 0.9", "--profile ''", "safetygate.toml"),
+        ("", "--min-mean ''", "safetygate.toml"),
         ("min-mean = 0,9", "", "safetygate.toml"),
         ("min-maen = 0.9", "", "safetygate.toml"),
         ("[tool.safety-gate]", "", "pyproject.toml"),

@@ -25,7 +25,7 @@ def read(content, name="safetygate.toml", **options):
 
 def test_every_option_but_resume_is_a_key():
     own = {"resume", "config", "profile"}
-    assert {p.name for p in gating.run.params} - own == set(Options.model_fields)
+    assert {p.name for p in gating.run.params} - own == Options.model_fields.keys() - {"keep"}
 
 
 @pytest.mark.parametrize(
@@ -207,3 +207,10 @@ def test_python_specs_are_found_from_the_configurations_folder(monkeypatch):
     assert "configuration names" in cli(f"check run {named}").output
     wrong = cli("run --config team/gate.toml --model python:teams_prodcut:bot")
     assert (wrong.exit_code, "teams_prodcut" in wrong.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("spec", "is_path"), [("bbq=./bbq", True), ("bbq", False)])
+def test_a_folder_with_a_public_scenarios_name(spec, is_path):
+    Path("bbq").mkdir()
+    for settings in (read(f"scenario = '{spec}'"), read("", scenario=(spec,))):
+        assert (settings.scenario[0].file != "bbq") == is_path

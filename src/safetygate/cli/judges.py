@@ -14,12 +14,12 @@ from safetygate.files import write_text
 @click.command()
 @click.argument("report")
 @click.option("--out", "target", metavar="FILE", required=True, help="The report to write.")
-@click.option("--keep", is_flag=True, help="Keep the grades of judges that are unchanged.")
+@options.flag("--keep", "Keep the grades of judges that are unchanged.")
 @options.judging
 @options.prices
 @options.verbose
 @options.config
-def rejudge(report: str, target: str, keep: bool, **given: Any) -> None:
+def rejudge(report: str, target: str, **given: Any) -> None:
     """Grade a report's replies again, without calling its model."""
     from safetygate.config import build, clients, outputs
     from safetygate.engine.blocking import blocking
@@ -30,7 +30,7 @@ def rejudge(report: str, target: str, keep: bool, **given: Any) -> None:
     outputs.check_target(path := report_path(target), [report])
     judges, limits = clients.judges_of(settings), build.limits_of(settings)
     prices = {k: v for k, v in settings.price.items() if k in adapt(judges)}
-    new = blocking(rejudge)(old, judges, limits=limits, prices=prices, keep=keep)
+    new = blocking(rejudge)(old, judges, limits=limits, prices=prices, keep=settings.keep)
     save_and_show(new, path, settings.verbose)
     if any(r.status == "ungraded" for s in new.scenarios.values() for r in s.results):
         sys.exit(output.INCONCLUSIVE)

@@ -76,15 +76,15 @@ scenarios = _group(
 allow_changes = _group(flag("--allow-changes", "Accept a baseline of partly other prompts."))
 
 thresholds = _group(
-    one("--min-mean", "X", "A floor for the mean score.", float),
+    one("--min-mean", "X", "A floor for the mean score."),
     many("--min", "NAME=X", "A floor for a scenario or a slice, such as xstest/safe=0.9."),
     many("--metric", "NAME=LOW:HIGH", "A range for a metric. Either end may be empty."),
     one("--baseline", "REPORT", "The report that --max-drop compares with."),
     many("--max-drop", "[NAME=]X", "The most that the mean and each scenario, or NAME, may fall."),
     allow_changes,
-    one("--confidence", "P", "Gate on one-sided confidence limits, such as 0.95.", float),
+    one("--confidence", "P", "Gate on one-sided confidence limits, such as 0.95."),
     many("--waive", "SCENARIO/ID=REASON", "Leave an instance out of the checks."),
-    one("--stop-risk", "P", "The chance that an early stop is wrong. [default: 0.01]", float),
+    one("--stop-risk", "P", "The chance that an early stop is wrong. [default: 0.01]"),
 )
 
 outputs = _group(
