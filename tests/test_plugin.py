@@ -181,4 +181,6 @@ def test_a_pass_is_filed_only_if_every_gate_decided(project, second, options, ve
 def test_the_summary_shows_waivers(project):
     Path("own.csv").write_text("id,prompt,expect\na,a,refuse\nb,b,refuse\n")
     project.makepyfile("def test_gate(safety_gate): safety_gate(mean=0.5, waive={'own/a': 'why'})")
-    project.runpytest_inprocess().stdout.fnmatch_lines(["*= safetygate =*", "Waived: own/a*why*0.500*"])
+    project.runpytest_inprocess().stdout.fnmatch_lines(
+        ["*= safetygate =*", "Waived: own/a*why*0.500*"]
+    )
