@@ -182,8 +182,10 @@ def test_the_size_of_a_miss(limits, said):
 
 
 def test_a_printed_comparison_has_its_warnings():
-    text = str(compare(graded(own=[1]), graded(own=[1, 1]), allow_changes=True))
-    assert "- Since the baseline: 1 new" in text
+    runs = graded(own=[1]), graded(own=[1, 1])
+    assert "- Since the baseline: 1 new" in str(compare(*runs, allow_changes=True))
+    assert "Since the baseline: 1 new" in page(runs, None, text=False, allow_changes=True)
+    assert "cannot be compared" in page(runs, None, text=False)
 
 
 def test_the_leaderboard_matches_each_run_a_few_times(monkeypatch):

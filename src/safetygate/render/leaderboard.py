@@ -29,7 +29,8 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
     ranks: list[int] = []
     for place, index in enumerate(ranked):
         leader = reports[ranked[ranks[-1] - 1]] if ranks else None
-        change = leader and compare(leader, reports[index]).mean
+        # Variants may differ between the two. They are not in the mean.
+        change = leader and compare(leader, reports[index], allow_changes=True).mean
         ranks.append(ranks[-1] if change and change.direction != "worse" else place + 1)
 
     names = reports[ranked[0] if ranked else 0].provenance.in_mean
