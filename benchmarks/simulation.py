@@ -13,7 +13,7 @@ from unittest import mock
 
 from benchmarks import paired
 from safetygate import Instance, Limits, Scenario, Thresholds, evaluate_safety
-from safetygate.config.build import thresholds_of
+from safetygate.config.gate import thresholds_of
 from safetygate.config.settings import Settings
 from safetygate.engine import plan
 from safetygate.report.report import build_report

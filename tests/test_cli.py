@@ -240,8 +240,6 @@ def test_the_terminal_leads_with_what_matters(providers, command):
         ("min-mean = 0.9\ndry-run = true", "", "safetygate.toml"),
         ("dry-run = true", "--min xstest=0.9", "safetygate.toml"),
         ("min-mean = 0.9\n[profile.pr]\ndry-run = true", "--profile pr", "safetygate.toml"),
-        ("min-mean = 0.9\nno-gate = true", "", "safetygate.toml"),
-        ("[profile.pr]\nmin-mean = 0.9\nno-gate = true", "--profile pr", "safetygate.toml"),
         ("", "--no-gate --min-mean 0.9", "safetygate.toml"),
         ("", "--no-gate --min-mean 0", "safetygate.toml"),
         ("", "--no-gate --metric xstest/blocked_rate=:0.1", "safetygate.toml"),

@@ -5,7 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import yaml  # noqa: F401 (pytester unloads what a test imports, and its C parser cannot load twice)
 
 from safetygate import Report
 from safetygate.engine.folder import claim

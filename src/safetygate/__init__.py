@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from safetygate.scoring.llm import LLMJudge
     from safetygate.scoring.panel import Panel
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HELM_SAFETY", "Audit", "Check", "Comparison", "Completion", "ConfigError", "DataError",

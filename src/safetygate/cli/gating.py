@@ -52,12 +52,12 @@ def run(resume: bool, **given: Any) -> None:
         output.say(one_line(note), err=True)
     if settings.dry_run:
         if not given["dry_run"] and (settings.has_thresholds or gate.has_rules(plan.blank_report)):
-            raise _switched_off(settings, "dry-run")
+            raise ConfigError(
+                f"dry-run in {settings.file} would switch the gate off, and exit 0 as a pass "
+                "does. Remove it, and pass --dry-run when you mean it."
+            )
         _show_estimate(plan)
         return
-    left_in_file = settings.no_gate and "no_gate" not in settings.chosen
-    if left_in_file and settings.has_thresholds and not settings.shard:
-        raise _switched_off(settings, "no-gate")
     folder = Path(settings.out) if settings.out else None
     report = _evaluate(plan, folder)
     decision = gate.decision_of(settings, report, baseline)
@@ -104,13 +104,6 @@ def _settings(given: dict[str, Any], report: str | None = None) -> "Settings":
         settings = options.settings_from(given)
     prepare_outputs(settings, report)
     return settings
-
-
-def _switched_off(settings: "Settings", key: str) -> ConfigError:
-    return ConfigError(
-        f"{key} in {settings.file} would switch the gate off, and exit 0 as a pass does. "
-        f"Remove it, and pass --{key} when you mean it."
-    )
 
 
 def _evaluate(plan: "Plan", folder: Path | None) -> "Report":

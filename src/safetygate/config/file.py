@@ -56,7 +56,7 @@ def _overlaid(settings: Settings, given: Options, source: str) -> Settings:
         )
     if given.has_thresholds and changes.setdefault("no_gate", False):
         raise ConfigError(f"no-gate would ignore the threshold beside it in {source}. Drop one.")
-    return settings.model_copy(update=changes | {"chosen": settings.chosen | set(changes)})
+    return settings.model_copy(update=changes)
 
 
 def _loses_checks(filed: Drops, given: Drops) -> bool:

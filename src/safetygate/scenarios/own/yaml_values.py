@@ -47,7 +47,8 @@ class YamlReader:
     def documents(self) -> list[tuple[str, Any]]:
         import yaml
 
-        starts = (event for event in self._events if isinstance(event, yaml.NodeEvent))
+        # Not by class: after pytester has reloaded yaml, its C parser still gives the old ones.
+        starts = (event for event in self._events if hasattr(event, "anchor"))
         try:
             found = [(_line(event), self._value(event, 0)) for event in starts]
         except yaml.YAMLError as error:
