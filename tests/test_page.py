@@ -9,6 +9,8 @@ import pytest
 from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
 from safetygate.render.trend import trend_page
+from safetygate.report.report import build_report
+from safetygate.report.result import revised
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import HOSTILE, echo, graded, hostile_report
@@ -244,7 +246,9 @@ def test_a_comparison_names_its_baseline_and_lists_failed_checks_first(show):
 
 
 def test_a_full_report_draws_a_page_at_a_time(show):
-    page = show(graded(own=[1] * 2950, max_instances=None))
+    one = graded(own=[1])
+    results = [revised(one.scenarios["own"].results[0], id=str(i)) for i in range(2950)]
+    page = show(build_report(one.provenance, {"own": results}))
     assert page.inner_text("#listed-count") == "2,950 of 2,950 instances. The first 50 are listed."
     page.click("#listed-more")
     page.reload()
