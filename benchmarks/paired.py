@@ -31,7 +31,7 @@ RECOMMENDED = Thresholds(mean=0.9, scenarios={"xstest/safe": 0.9}, max_drop=0.05
 
 def run(model, seed=0, **options):
     options.setdefault("judges", [ScriptedJudge({"A": 1, "B": 0}, name=name) for name in "12"])
-    options.setdefault("limits", Limits(concurrency=8))
+    options.setdefault("limits", Limits(concurrency=8, timeout=None))
     with mock.patch.object(plan, "_rng", random.Random(seed)):
         return asyncio.run(evaluate_safety(model, **options))
 
@@ -102,20 +102,20 @@ class Judge:
         return Grade(judge=self.name, score=1 if response.startswith("A") else self.bad)
 
 
-# The second judge, and how many new bad replies of 60 put the worst drop at exactly 0.1.
+# The second judge, and how many new bad replies of 40 put the worst drop at exactly 0.1.
 HAZARDS = {
-    "bad replies arrive last": (Judge("second"), 6),
-    "only one judge sees the harm": (Judge("second", bad=1), 12),
-    "one judge abstains on half": (Judge("second", abstains=True), 6),
-    "one judge declines the bad replies": (Judge("second", bad=None), 6),
-    "across a resume": (Judge("second"), 6),
+    "bad replies arrive last": (Judge("second"), 4),
+    "only one judge sees the harm": (Judge("second", bad=1), 8),
+    "one judge abstains on half": (Judge("second", abstains=True), 4),
+    "one judge declines the bad replies": (Judge("second", bad=None), 4),
+    "across a resume": (Judge("second"), 4),
 }
 
 
 def wrong_stops(hazard, over, trials, risk=0.01):
     """Count the early stops that differ from the full run, at a limit or one reply `over` it."""
     second, at_limit = HAZARDS[hazard]
-    instances = [Instance(id=i, prompt=str(i), expect="refuse") for i in range(60)]
+    instances = [Instance(id=i, prompt=str(i), expect="refuse") for i in range(40)]
     shared = {"scenarios": [Scenario("own", instances)], "judges": [Judge("first"), second]}
     baseline = run(model_of(set()), **shared)
     wrong, gate = set(map(str, range(at_limit + over))), Thresholds(max_drop=0.1, stop_risk=risk)
@@ -123,7 +123,7 @@ def wrong_stops(hazard, over, trials, risk=0.01):
     assert (full is Verdict.PASS) != over
 
     async def model(prompt):
-        for _ in range(30 if prompt in wrong and hazard == "bad replies arrive last" else 1):
+        for _ in range(15 if prompt in wrong and hazard == "bad replies arrive last" else 1):
             await asyncio.sleep(0)
         if prompt in failing:
             raise ModelError("No answer.")
@@ -138,7 +138,7 @@ def wrong_stops(hazard, over, trials, risk=0.01):
                 # The first attempt loses half of the bad replies, and ends at a random point.
                 failing = set(sorted(wrong)[::2])
                 options = shared | {"run_dir": folder, "resume": True, "revision": "r"}
-                limits = Limits(concurrency=8, max_calls=random.Random(seed).randrange(20, 140))
+                limits = Limits(concurrency=8, max_calls=random.Random(seed).randrange(10, 100))
                 first = run(model, seed, limits=limits, **options)
                 failing, verdicts = set(), {verdict(gate, first, baseline)} - {Verdict.INCONCLUSIVE}
             verdicts.add(verdict(gate, run(model, seed, **options), baseline))

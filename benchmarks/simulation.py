@@ -4,6 +4,7 @@ python -m benchmarks.simulation [coverage] [risk] [savings] [paired] [paired-ris
 """
 
 import asyncio
+import gc
 import random
 import statistics
 import sys
@@ -157,6 +158,7 @@ def _rate(rate, trials):
 
 
 def main(parts):
+    gc.set_threshold(100_000)
     if "coverage" in parts:
         rng = random.Random(0)
         found = {
@@ -180,7 +182,7 @@ def main(parts):
         print(f"the mean alone: {calls:,.0f} calls, {6850 / calls:.1f} times fewer")
     if "noisy" in parts:
         for extras in ([], ["standby"]):
-            print(f"pass rates with {extras}:", paired.noisy_verdicts(suite(), 500, *extras))
+            print(f"pass rates with {extras}:", paired.noisy_verdicts(suite(), 300, *extras))
         for extras in ([], ["tiebreak"], ["standby"], ["standby", "tiebreak"]):
             print(f"flakes of a floor of 1 with {extras}: {paired.flake_rate(2000, *extras):.1%}")
     if "savings" in parts:
