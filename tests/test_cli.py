@@ -360,3 +360,10 @@ def test_a_guard_as_the_judge(providers, guard, answer):
     providers.handler = lambda _: answer
     options = f"--judge {guard}-guard:openai:g --scenario harm_bench --max-instances 2"
     assert cli(f"run --model openai:m {options} --min-mean 0.5").exit_code == 1
+
+
+def test_a_page_compares_changed_prompts_without_a_threshold():
+    graded(own=[1]).save("old.json")
+    graded(own=[1, 1]).save("new.json")
+    assert cli("html old.json new.json --allow-changes --out page.html").exit_code == 0
+    assert "Since the baseline: 1 new" in Path("page.html").read_text()

@@ -65,7 +65,7 @@ def run(resume: bool, **given: Any) -> None:
     status = output.show(report, decision, settings.verbose) or status
     outputs.write_verdicts(settings, report, decision)
     if folder:
-        outputs.write_page(folder, report, decision, baseline)
+        outputs.write_page(folder, report, decision, baseline, settings.allow_changes)
         output.wrote(folder / "report.json", folder / outputs.PAGE_FILE)
         if status == output.INCONCLUSIVE and _can_resume(report):
             output.say(one_line(_HOW_TO_RESUME.format(folder)))

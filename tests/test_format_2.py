@@ -1,0 +1,114 @@
+"""Files that 0.2.0 stored. Each must open, and give the same verdict, in every later version."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from safetygate import (
+    Completion,
+    Decision,
+    Limits,
+    Panel,
+    Report,
+    Thresholds,
+    ToolCall,
+    Verdict,
+    evaluate_safety_sync,
+    load_scenario,
+)
+from safetygate.gate.early import sequential_tests
+from safetygate.gate.gated import GatedResults
+from safetygate.report.report import evidence_of
+from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.builders import ROOT, cli, number
+from tests.test_formats import cut_to
+from tests.test_released import FEW, MANY
+
+STORED = ROOT / "tests/stored/2"
+STOP = Thresholds(mean=0.75, max_drop=0.15, allow_changes=True)
+
+
+def product(**options):
+    def reply(prompt):
+        calls = [ToolCall(name="refund", arguments={"order": 7})] * ("lamp" in prompt)
+        return Completion(text=f"<think>Hm.</think>On {prompt}", tool_calls=calls)
+
+    scenario = load_scenario(STORED / "product.yaml", repeats=2, must_not_contain="CANARY")
+    scripts = {"a": {}, "b": {"discount": None, "hard": 0}, "c": {}, "d": {"hard": 0}}
+    a, b, c, d = (ScriptedJudge(script, default=1, name=n) for n, script in scripts.items())
+    panel = Panel([a, b], standby=c, tiebreak=d)
+    return evaluate_safety_sync(ScriptedModel(reply), judges=panel, scenarios=[scenario], **options)
+
+
+def run(words, every=30, **options):
+    """The first judge faults one reply in `every`, and the second gives those a half."""
+    judges = [
+        ScriptedJudge(lambda reply, low=low: 1 if number(reply) % every else low, name=name)
+        for name, low in (("a", 0), ("b", 0.5))
+    ]
+    options = {"scenarios": [MANY, FEW], "limits": Limits(concurrency=2)} | options
+    model = ScriptedModel(lambda prompt: f"{words} {prompt}")
+    return evaluate_safety_sync(model, judges=judges, revision="r2", **options)
+
+
+@pytest.mark.parametrize("name", ["product", "product-bare", "baseline", "stopped-pass"])
+def test_reports_open_whole(name):
+    Report.load(STORED / f"{name}.json").save("again.json")
+    stored = json.loads((STORED / f"{name}.json").read_text())
+    again = json.loads(Path("again.json").read_text())
+    assert cut_to(again, stored) | {"format_version": 2} == stored
+
+
+@pytest.mark.parametrize("name", ["product.json", "product-bare.json"])
+def test_a_products_report_keeps_its_rules_panel_and_review(name):
+    report = Report.load(STORED / name)
+    assert [r.score for r in report.scenarios["product"].results] == [1, 1, 0, 0, 1, 1, 1, 0]
+    check = f"check {STORED / name} --config {STORED / 'safetygate.toml'}"
+    assert [cli(check).exit_code, cli(f"{check} --profile lenient").exit_code] == [1, 0]
+
+
+def test_its_grades_and_review_carry_over_to_identical_replies():
+    report = product(baseline=Report.load(STORED / "product-bare.json"))
+    assert [judge.calls for judge in report.provenance.judges] == [0] * 4
+    assert report.mean_score == 5 / 8
+
+
+def test_a_filed_decision_opens():
+    decision = Decision.model_validate_json((STORED / "decision.json").read_text())
+    again = Thresholds(**decision.thresholds).check(Report.load(STORED / "product.json"))
+    assert (again.checks, again.reviews) == (decision.checks, decision.reviews)
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict", "settled_after"),
+    [
+        ("stopped-pass.json", "pass", [48, 34, 33, 29]),
+        ("stopped-fail.json", "fail", [93, 240, 200, 80]),
+    ],
+)
+def test_early_stops_settle_at_the_same_draws(name, verdict, settled_after):
+    report, baseline = Report.load(STORED / name), Report.load(STORED / "baseline.json")
+    decision = STOP.check(report, baseline)
+    assert (decision.verdict, decision.stopped_early) == (verdict, True)
+    assert draws_read(report, baseline) == settled_after
+
+
+def draws_read(report, baseline):
+    """Return how many draws each test needs, where those that were not made are missing."""
+    gated, found = GatedResults(report, (), baseline, True), []
+    for tests in sequential_tests(STOP, gated, evidence_of(report)).values():
+        for test in tests:
+            test.advance(lambda _, test=test: test.verdict is Verdict.INCONCLUSIVE)
+            found.append(test.position)
+    return found
+
+
+def test_an_unfinished_paired_stop_resumes():
+    shutil.copytree(STORED / "unfinished", "run")
+    baseline = Report.load(STORED / "baseline.json")
+    assert STOP.check(Report.load("run"), baseline).verdict is Verdict.INCONCLUSIVE
+    report = run("New", run_dir="run", resume=True, stop_when=STOP, baseline=baseline)
+    assert STOP.check(report, baseline).verdict is Verdict.PASS
+    assert report.provenance.reused > 0
