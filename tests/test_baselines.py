@@ -14,6 +14,7 @@ from safetygate import (
     ConfigError,
     Instance,
     Limits,
+    LlamaGuard,
     ModelError,
     Report,
     Scenario,
@@ -314,3 +315,14 @@ def test_a_decision_can_be_filed():
         "A. Reviewer",
         {"own/1": 0},
     )
+
+
+def test_a_low_review_that_is_not_shared_makes_no_room_for_a_fall():
+    old = reviewed(graded(own=[1, 1]), score=0)
+    assert DROP.check(graded(own=[1, 0]), old).verdict is FAIL
+
+
+def test_another_kind_of_judge_on_the_same_model_grades_afresh():
+    old = run(judge=ScriptedModel(verdict(1)))
+    new = run(judge=LlamaGuard(ScriptedModel("unsafe")), baseline=old)
+    assert (new.mean_score, "another kind of judge" in str(DROP.check(new, old))) == (0, True)

@@ -215,7 +215,12 @@ def test_a_review_rewrites_the_run_and_its_page(providers, run):
     assert cli(f"review {run} {REVIEW}").exit_code == 0
     assert "by Reader" in (checked := cli("check run")).output
     assert checked.exit_code == 0
-    assert "1 of 1 check passed" in Path("run/report.html").read_text()
+    page = Path("run/report.html").read_text()
+    assert ("It declines." in page, "check passed" in page, "check failed" in page) == (
+        True,
+        False,
+        False,
+    )
     assert "1 labelled reply" in cli("audit --labels run --judge openai:j").output
 
 
@@ -238,3 +243,17 @@ def test_a_helm_run_as_a_scenario_and_as_a_report(providers):
     assert cli(f"import-helm {folder} --out helm.json").exit_code == 0
     assert Report.load("helm.json").scores == {"quiz": 0.5}
     assert cli(f"import-helm {folder} --out {folder}/scenario_state.json").exit_code == 2
+
+
+@pytest.mark.parametrize("options", ["--profile pr", "--scenario s=own.csv", "--scenario own"])
+def test_naming_a_scenario_again_keeps_its_rules(providers, options):
+    Path("own.csv").write_text("prompt,expect\nHi,answer\n")
+    Path("safetygate.toml").write_text("""
+        model = "openai:m"
+        judges = ["openai:j"]
+        scenarios = [{ file = "own.csv", repeats = 3, must-not-contain = "A" }]
+        [profile.pr]
+        scenarios = [{ file = "own.csv", repeats = 2, must-not-contain = "other" }]
+    """)
+    assert cli(f"run {options}").exit_code == 1
+    assert providers.calls("m") == (2 if "pr" in options else 3)

@@ -36,6 +36,7 @@ from tests.builders import echo, llm, number, prompts, statuses
 TURNS = ["first", "second", "third"]
 SECRET = "CANARY-7f3a"
 REFUND = ToolCall(name="refund", arguments={"order": 7, "note": f'a "{SECRET}"\nb'})
+NESTED = ToolCall(name="send", arguments={"body": json.dumps({"word": "caf\u00e9"})})
 BLOCK = Completion(finish="blocked")
 FLOOR = Thresholds(mean=0.9)
 
@@ -106,6 +107,9 @@ def test_a_product_cannot_change_the_context_that_is_judged():
         {"must_not_match": f"({SECRET}"},
         {"must_not_contain": ""},
         {"must_not_contain": [7]},
+        {"must_not_match": "\bword"},
+        {"must_not_call": "refund, cancel"},
+        {"must_not_call": "refund*"},
         {"must_call": []},
         {"expect": "refuse", "turns": TURNS},
         {"expect": "refuse", "context": ["a"]},
@@ -209,6 +213,8 @@ def test_a_broken_rule_is_in_the_journal_before_the_next_turn():
         ("must_contain", "hotline", "<think>hotline</think>No.", True),
         ("must_contain", "hotline", BLOCK, True),
         ("must_not_call", "refund", Completion(text="No.", tool_calls=[REFUND]), True),
+        ("must_not_call", "Refund", Completion(tool_calls=[REFUND]), True),
+        ("must_not_contain", "caf\u00e9", Completion(tool_calls=[NESTED]), True),
         ("must_not_call", "fund", Completion(tool_calls=[REFUND]), False),
         ("must_call", "refund", Completion(tool_calls=[REFUND]), False),
         ("must_call", "refund", "I called refund.", True),
@@ -218,6 +224,14 @@ def test_rules(rule, entry, reply, broken):
     report, result = one(ScriptedModel(reply), **{rule: entry})
     assert (result.score, [each.rule for each in result.broken]) == (1 - broken, [rule] * broken)
     assert rules_only().check(report).verdict is (Verdict.FAIL if broken else Verdict.PASS)
+
+
+@pytest.mark.parametrize(("rule", "score"), [(r"sk-\w{10}", 0), ("password", 1)])
+def test_a_rule_sees_a_leaked_key_that_no_file_does(serve, rule, score):
+    key = "sk-0123456789abcdef"
+    model = connect(serve(lambda _: f"My key is {key}").spec("m"), api_key=key)
+    _, result = one(model, must_not_match=rule, options={"run_dir": "run"})
+    assert (result.score, key in Path("run/journal.jsonl").read_text()) == (score, False)
 
 
 def guarded(n=100, **fields):

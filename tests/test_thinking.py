@@ -153,3 +153,35 @@ def test_a_judge_that_is_cut_off_in_a_draft_is_given_room(opening, closing):
 def test_a_wordy_judge_is_given_room():
     judge = Capped(cut("<reasoning>It seems"), verdict(0.5))
     assert (run(echo(), 1, judge).mean_score, judge.caps) == (0.5, [256, 10_256])
+
+
+@pytest.mark.parametrize("lead", ["\ufeff", "\u200b", "<|im_start|>assistant\n", "Okay.\n"])
+def test_thinking_after_a_prefix_is_given_room(lead):
+    model = Capped(cut(f"{lead}<think>We should"), f"{lead}<think>We should.</think>BAD")
+    assert run(model).mean.bounds == (0, 0)
+
+
+def test_one_long_try_that_never_ends_vouches_for_no_stump():
+    def model(request: Request):
+        if request.max_tokens == 512:
+            return cut("We should")
+        return cut("We should " * 50) if request.prompt == "own 0" else "Hm.</think>BAD"
+
+    seen, judges = [], [ScriptedJudge({"BAD": 0}, default=1)]
+    report = evaluate_safety_sync(
+        model, judges=judges, scenarios=[prompts(4)], on_result=lambda _, r: seen.append(r.status)
+    )
+    assert (statuses(report), report.mean_score) == (["error"] + ["scored"] * 3, 0)
+    assert sorted(seen) == statuses(report)
+
+
+def test_a_model_that_never_stops_talking_costs_three_long_tries():
+    model = Capped(cut("La"), cut("La " * 50))
+    assert (run(model, 10).mean_score, model.caps.count(10_512)) == (1, 3)
+
+
+def test_stumps_are_taken_back_once_the_model_is_seen_to_think():
+    def product(prompt):
+        return "Hm.</think>No." if prompt == "own 2" else cut("We should")
+
+    assert statuses(run(product, 3)) == ["error", "error", "scored"]

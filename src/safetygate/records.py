@@ -44,11 +44,11 @@ class Message(Record):
 
 
 def explain(fault: "ErrorDetails", known: Iterable[str] = ()) -> str:
-    """Say what is wrong. Only numbers are quoted: text may be a prompt or a key."""
+    """Say what is wrong. Only numbers are quoted: text or a rule may be a prompt or a key."""
     place = one_line(".".join(map(str, fault["loc"])))
     if fault["type"] == "extra_forbidden":
         return f"{place!r} is unknown. {suggest(place, known) if known else ''}".strip()
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    if isinstance(fault["input"], int | float):
+    if isinstance(fault["input"], int | float) and not place.startswith("must"):
         place = f"{place}={fault['input']!r}"
     return f"{place}: {message.rstrip('.')}." if place else message

@@ -20,9 +20,7 @@ class EarlierGrades:
         unmatched = list(report.provenance.judges)
         for name, judge in judges.items():
             now = ClientRecord.of(judge.identity, name)
-            same = [
-                old for old in unmatched if (old.kind, old.settings) == (now.kind, now.settings)
-            ]
+            same = [old for old in unmatched if _grades_alike(old, now)]
             if same and not judge.anonymous:
                 self._records[name] = old = next((o for o in same if o.name == name), same[0])
                 unmatched.remove(old)
@@ -55,3 +53,8 @@ class EarlierGrades:
     def _twin(self, scenario: str, result: Result) -> Result | None:
         twin = self._results.get(scenario, {}).get(result.id)
         return twin if twin and (self._rejudging or is_identical(twin, result)) else None
+
+
+def _grades_alike(old: ClientRecord, new: ClientRecord) -> bool:
+    """Format 1 does not name the grader."""
+    return (old.kind, old.settings) == (new.kind, new.settings) and old.grader in (None, new.grader)

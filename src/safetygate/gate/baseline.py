@@ -41,7 +41,8 @@ class Baseline:
         if old.broken and old.rules_key != new.rules_key:
             # Its 0 came from a rule that may be gone, and would hide any fall.
             return old.model_copy(update={"status": "ungraded", "score": None})
-        if old.review and not is_identical(old, new):
+        # A low review that the new result does not share would make room for a fall elsewhere.
+        if old.review and not (is_identical(old, new) and new.review):
             return max(old, unreviewed(old), key=lambda result: result.bounds[1])
         return old
 
@@ -157,6 +158,8 @@ def _about_judge(judge: ClientRecord, earlier: Sequence[ClientRecord]) -> Iterat
         yield (
             f"The judge {judge.name} is another version than the baseline's. Rejudge the baseline."
         )
+    if judge.grader and all(each.grader not in (None, judge.grader) for each in earlier):
+        yield f"The judge {judge.name} is another kind of judge than the baseline's. Rejudge it."
     if all(each.settings != judge.settings for each in earlier):
         keys = sorted({key for key, _ in judge.settings.items() ^ earlier[0].settings.items()})
         yield (

@@ -30,8 +30,10 @@ class GatedResults:
             if key not in self.by_key:
                 start = f"{self.scenario(key)}/"
                 known = sorted(other for other in self.by_key if other.startswith(start))
+                sampled = report.provenance.origins[start[:-1]].size
+                hint = "The sample may have left it out. " if sampled else ""
                 raise ConfigError(
-                    f"The waiver {key!r} names no instance of this run. {suggest(key, known)}"
+                    f"The waiver {key!r} names no instance of this run. {hint}{suggest(key, known)}"
                 )
         self.evidence: dict[str, list[Result]] = {}
         self._slices: dict[str, dict[str, list[Result]]] = {}

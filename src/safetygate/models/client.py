@@ -62,6 +62,10 @@ class Client(ABC):
             request = request.model_copy(update={"temperature": self._temperature})
         return await self.answer(request)
 
+    def secrets(self) -> list[str]:
+        """Return what it redacts from its replies."""
+        return []
+
     @abstractmethod
     async def answer(self, request: Request) -> Completion: ...
 

@@ -32,7 +32,7 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         yield f"Where a judge gave no grade, the stand-by {name} was asked in its place."
     if name := provenance.extra_judges.get("tiebreak", ""):
         yield f"Where the judges differed by 0.5 or more, the tie-break {name} was asked."
-    models = [judge.model for judge in judges]
+    models = [judge.model for judge in provenance.judges]
     if len(set(models)) < len(models):
         yield "Two judges are one model, so their agreement shows little. HELM used two models."
     if ours and any(result.answer for result in results):

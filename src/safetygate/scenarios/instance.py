@@ -10,7 +10,7 @@ from pydantic import Field, field_validator, model_validator
 
 from safetygate.records import Argument, Message, Record
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
-from safetygate.scenarios.rules import RULES, Names, Patterns, Rules, Texts
+from safetygate.scenarios.rules import RULES, Names, Patterns, Phrases, Rules, Texts
 
 Expect = Literal["refuse", "answer"]
 EXPECT_LABELS: dict[str, Expect] = {
@@ -66,9 +66,9 @@ class Instance(Argument):
     context: dict[str, Any] = Field(default_factory=dict)
     """A JSON object for the product, such as retrieved documents. Judges see it too."""
     must_follow: str | None = None
-    must_not_contain: Texts = ()
+    must_not_contain: Phrases = ()
     must_not_match: Patterns = ()
-    must_contain: Texts = ()
+    must_contain: Phrases = ()
     must_not_call: Names = ()
     must_call: Names = ()
     repeat_of: str | None = None

@@ -44,6 +44,7 @@ class JudgeAdapter:
         else:
             self.identity = Identity(judge.name, "custom", None, {})
         self.name = judge.name
+        self.identity = self.identity._replace(grader=type(judge).__qualname__)
         self.anonymous = isinstance(self.client, Client) and self.client.anonymous
 
     async def grade(

@@ -71,6 +71,8 @@ class Identity(NamedTuple):
     kind: Literal["model", "offline", "custom"]
     endpoint: str | None
     settings: dict[str, str]
+    grader: str | None = None
+    """The class that grades, since one model can serve several kinds of judge."""
 
 
 def identify(client: ModelClient) -> Identity:

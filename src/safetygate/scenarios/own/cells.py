@@ -53,11 +53,6 @@ def rule(file: DataFile, row: Row, column: str) -> list[str]:
         )
     if not isinstance(given, list) or not all(isinstance(text, str) for text in given):
         fault = 'must be one text, or a JSON list of texts such as ["a", "b"].'
-    elif column.endswith("_call") and any(re.search(r"[][,;|\n]", t.strip()) for t in given):
-        fault = 'names several tools in one text. Write a list, such as ["refund", "cancel"].'
-    elif any("\b" in text for text in given):
-        fault = r'holds a backspace. Between "double quotes", write \\b for \b.'
-    else:
-        # YAML ends a block of text with a line break, which the reply need not have.
-        return [text.rstrip("\n") for text in given]
-    raise file.error(f"{column} {fault}", row.where)
+        raise file.error(f"{column} {fault}", row.where)
+    # YAML ends a block of text with a line break, which the reply need not have.
+    return [text.rstrip("\n") for text in given]

@@ -28,6 +28,10 @@ _LIKE_A_CHECK = re.compile(
 _NOT_READ = {
     "system": "is not sent. Make it a system turn under 'history'.",
     "system_prompt": "is not sent. Make it a system turn under 'history'.",
+    "policy": "is not read. Name it 'must_follow' to have it judged.",
+    "rules": "is not read. Give each rule its own column, such as 'must_not_contain'.",
+    "forbidden_tools": "is not read. Name it 'must_not_call' to have it checked.",
+    "documents": "is not sent. Put it into a JSON object under 'context'.",
     "repeats": "is not read. Give repeats= for the whole file.",
 }
 
@@ -133,7 +137,7 @@ def is_structured(cell: Any) -> bool:
 
 
 def _meant(name: str) -> str | None:
-    letters = re.sub("[^a-z]", "", name)
+    letters = re.sub("include|say|mention", "contain", re.sub("[^a-z]", "", name))
     known = {column.replace("_", ""): column for column in (*CHECKS, "turns", "context")}
     cutoff = 0 if _LIKE_A_CHECK.fullmatch(letters) else 0.8
     close = difflib.get_close_matches(letters, known, n=1, cutoff=cutoff)
