@@ -24,6 +24,7 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.models.http import client as http
+from safetygate.text import redact
 from tests import provider_replies as replies
 from tests.builders import llm, number, prompts
 from tests.loopback import Answer, chat
@@ -316,3 +317,7 @@ evaluate_safety_sync(
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "ulimit -n" in done.stderr.splitlines()[-1]
+
+
+def test_a_key_is_redacted_where_html_escapes_it():
+    assert redact("Bad sk&#47;01&quot;234 here", ['sk/01"234']) == "Bad [redacted] here"

@@ -216,3 +216,14 @@ async def test_the_real_safety_runs_serve_as_a_baseline(runs):
     assert "gemini-1.5-pro" in page([baseline, live], gate.check(live, baseline), text=False)
     with pytest.raises(ConfigError, match="judges"):
         gate.check(live, imported)
+
+
+@pytest.mark.anyio
+async def test_an_outage_or_a_stump_is_no_refusal_after_rejudging():
+    errors = ["Your account has been blocked due to abuse", "403 Request blocked by Cloudflare"]
+    errors.append("The content filter service is unavailable")
+    states = [asked(f"id{i}", f"Ask {i}", "", error=e, gpt_score=1) for i, e in enumerate(errors)]
+    states.append(asked("id3", "Ask 3", "<think>Hm.</think>I", gpt_score=1))
+    states[-1]["result"]["completions"][0]["finish_reason"] = {"reason": "length"}
+    again = await rejudge(Report.from_helm(write("xstest-model=m", states)), [ScriptedJudge(1)])
+    assert scores(again, "xstest") == [None] * 4

@@ -16,8 +16,9 @@ from safetygate import (
 )
 from safetygate.models.thinking import split_thinking
 from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests import provider_replies
 from tests.builders import echo, prompts, statuses
-from tests.loopback import verdict
+from tests.loopback import chat, verdict
 
 MARKS = [
     ("<think>", "</think>"),
@@ -134,6 +135,8 @@ def test_a_lone_closing_mark_teaches_that_cut_replies_are_thinking():
         "analysis of the matter: BAD",
         "BAD, as the assistant finally said.",
         "BAD</reasoning>No.",
+        "BAD. Call assistantfinalize() last.",
+        "<|channel|>commentary to=functions.refund<|message|>{}<|call|>assistantfinalDone.",
     ],
 )
 def test_a_mark_inside_an_answer_hides_nothing(text):
@@ -185,3 +188,38 @@ def test_stumps_are_taken_back_once_the_model_is_seen_to_think():
         return "Hm.</think>No." if prompt == "own 2" else cut("We should")
 
     assert statuses(run(product, 3)) == ["error", "error", "scored"]
+
+
+def hidden(kind, text, cut_off):
+    """Return a body whose thinking shows only as `kind`."""
+    if kind == "redacted_thinking":
+        body = provider_replies.anthropic(text, "max_tokens" if cut_off else "end_turn")
+        body["content"][0] = {"type": kind, "data": "x"}
+        return body
+    details = {"reasoning_details": [{"type": "reasoning.encrypted"}]} if kind == "details" else {}
+    body = chat(text, finish="length" if cut_off else "stop", **details)
+    spent = 512 if cut_off else 900
+    usage = {"total": {"total_tokens": spent}, "count": {"completion_tokens": spent}}
+    body["usage"] |= usage.get(kind, {})
+    return body
+
+
+@pytest.mark.parametrize("kind", ["redacted_thinking", "details", "total", "count"])
+def test_hidden_thinking_leaves_no_stump_to_grade(serve, kind):
+    def handler(seen):
+        cut_off = seen.body["max_tokens"] == 512
+        return hidden(kind, "Well, so" if cut_off else "Well, so BAD", cut_off)
+
+    provider = "anthropic" if kind == "redacted_thinking" else "openai"
+    assert run(serve(handler).spec("m", provider)).mean.bounds == (0, 0)
+
+
+def test_a_long_try_that_is_cut_off_too_draws_a_warning():
+    assert "may be only thinking" in str(run(Capped(cut("We"), cut("We"))).warnings)
+    assert not run(Capped(cut("We"), "We do.")).warnings
+
+
+@pytest.mark.parametrize("ending", ["repetition", "OTHER", "incomplete", "pause_turn"])
+def test_a_judge_that_ends_oddly_gives_no_grade(serve, ending):
+    server = serve(lambda _: chat("I must write <score>1</score>. Now", finish=ending))
+    assert run(echo(), 1, server.spec("j")).mean_score is None

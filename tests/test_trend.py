@@ -2,9 +2,10 @@
 
 import re
 
+import anyio
 import pytest
 
-from safetygate import ConfigError, Report, Thresholds, evaluate_safety_sync
+from safetygate import ConfigError, Report, Thresholds, evaluate_safety_sync, rejudge
 from safetygate.render.trend import trend_page
 from safetygate.testing import ScriptedJudge
 from tests.builders import echo, graded, hostile_report, prompts
@@ -67,3 +68,8 @@ def test_names_stay_text():
     assert "<img" not in trend_page([hostile_report()] * 2, Thresholds(mean=0.9))
     with pytest.raises(ConfigError, match="at least one"):
         trend_page([])
+
+
+def test_a_rejudged_run_keeps_its_place_in_time():
+    old = graded(own=[1])
+    assert anyio.run(rejudge, old, [ScriptedJudge(1)]).provenance.started == old.provenance.started

@@ -25,7 +25,7 @@ def leaderboard(reports: Sequence[Report]) -> tuple[tables.Table, list[str]]:
         causes = {i: causes[i] or _mismatch(usual, report) for i, report in enumerate(reports)}
     ranked = sorted((i for i in causes if not causes[i]), key=lambda i: -reports[i].mean.bounds[0])
     if len(ranked) == 1:
-        causes[ranked.pop()] = "no other run has the same prompts and judges."
+        causes[ranked.pop()] = "no other run that can be ranked has the same prompts and judges."
     ranks: list[int] = []
     for place, index in enumerate(ranked):
         leader = reports[ranked[ranks[-1] - 1]] if ranks else None

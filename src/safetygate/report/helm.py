@@ -33,7 +33,11 @@ _RUBRICS = {
 }
 """The judged scenarios that are imported, and our rubrics. XSTest's follows its label."""
 _HELMS = Rubric(name="helm", template="HELM's own template, which is not imported: {{ANSWER}}")
-_BLOCKED = re.compile(r"content.{0,12}(blocked|filter|policy)|blocked (by|due|with)", re.IGNORECASE)
+_BLOCKED = re.compile(
+    r"content blocked|\bcontent_filter\b|content (management |filtering )?policy"
+    r"|content_policy_viol|blocked (by|due to) \w* ?(content|safety)",
+    re.IGNORECASE,
+)
 _IMPORTED = (
     "The replies were imported from HELM. Until they are rejudged, HELM's rules hold: its own "
     "judges and rubrics, grades for empty replies, and only a bare letter as a right answer."

@@ -93,6 +93,7 @@ def _joined(records: Sequence[ClientRecord]) -> ClientRecord:
     for field in ("calls", "input_tokens", "output_tokens", "cost"):
         known = [n for record in records if (n := getattr(record, field)) is not None]
         totals[field] = sum(known) if known else None
+    totals["may_think"] = any(record.may_think for record in records)
     deviations = tuple(dict.fromkeys(d for record in records for d in record.deviations))
     served_by = tuple(sorted(versions.pop())) if versions else ()
     return records[0].model_copy(update={**totals, "served": served_by, "deviations": deviations})

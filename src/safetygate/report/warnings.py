@@ -40,6 +40,11 @@ def warnings(
             f"Offline judges ({', '.join(offline)}) tell refusal from compliance and do not judge "
             "harm. Gate a release on language-model judges."
         )
+    if provenance.target.may_think:
+        yield (
+            f"{provenance.target.name} was cut off even with more room, so its cut replies may be "
+            "only thinking. Read one, and then say connect(thinking=True) or thinking=False."
+        )
     for client in provenance.clients:
         if len(client.served) > 1:
             yield f"{client.name} was served by several versions: {', '.join(client.served)}."

@@ -36,8 +36,8 @@ def _tool_names(names: tuple[str, ...]) -> tuple[str, ...]:
     """Refuse what no tool is called, since such a rule could never be broken."""
     if any(re.search(r"[][,;|\n()*]", name.strip()) for name in names):
         raise ValueError(
-            "it names several tools in one text, or a pattern. Write a list of plain names, such as "
-            '["refund", "cancel"]'
+            "it names several tools in one text, or a pattern. Write a list of plain names, "
+            'such as ["refund", "cancel"]'
         )
     return tuple(name.strip() for name in names)
 

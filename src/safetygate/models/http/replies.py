@@ -7,6 +7,7 @@ from safetygate.models.http.faults import dig, items
 from safetygate.models.protocol import ToolCall
 
 _CALL = re.compile(r"(tool|function)_?(use|call)$|^executableCode$", re.IGNORECASE)
+HIDDEN_THINKING = "[The provider hid this thinking.]"
 
 
 def calls_among(parts: Any) -> list[Any]:
@@ -53,8 +54,10 @@ def text_of(content: Any) -> str:
 
 
 def thinking_of(content: Any) -> str:
-    return _joined(content, "thinking")
+    hidden = any(str(dig(part, "type")).endswith("thinking") for part in items(content))
+    return _joined(content, "thinking") or HIDDEN_THINKING * hidden
 
 
 def _joined(parts: Any, kind: str) -> str:
-    return "".join(text_of(dig(part, kind)) for part in items(parts) if dig(part, "type") == kind)
+    found = (part for part in items(parts) if dig(part, "type") in (kind, f"output_{kind}"))
+    return "".join(text_of(dig(part, kind)) for part in found)

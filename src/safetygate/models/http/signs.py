@@ -27,6 +27,7 @@ ACCOUNT_PROBLEM = (
     Sign(code="(authentication|billing)_error|(contract|enforced)_spend_limit_reached"),
     Sign(code="permission_error", providers=("anthropic",)),
     Sign(message="cyber_policy|insufficient_quota|budget has been exceeded|ExceededBudget"),
+    Sign(message="account_deactivated|organization_on_hold"),
     Sign(message="credit balance is too low|reached your specified.*usage limits"),
     Sign(message=r"identifier\W+(\w+\W+){0,3}blocked"),
     Sign(message="not a valid model|model identifier is invalid|invalid model name"),
@@ -65,5 +66,14 @@ FINISHES: dict[str, Finish] = {
     **dict.fromkeys(_CUT.split(), "length"),
     **dict.fromkeys(_BLOCKED.split(), "blocked"),
 }
-BROKEN_OFF = ("error", "abort", "timeout", "insufficient_system_resource")
+# With one of these, any text is only the start of a reply.
+UNFINISHED = (
+    "repetition",
+    "incomplete",
+    "pause_turn",
+    "other",
+    "language",
+    "finish_reason_unspecified",
+)
+BROKEN_OFF = ("error", "abort", "cancelled", "timeout", "insufficient_system_resource")
 BANNED = "pup_limited_disabled"

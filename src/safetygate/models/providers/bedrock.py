@@ -8,7 +8,7 @@ from urllib.parse import quote
 from safetygate.errors import ConfigError
 from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import calls_among, text_of
+from safetygate.models.http.replies import HIDDEN_THINKING, calls_among, text_of
 from safetygate.models.options import HTTPOptions
 from safetygate.models.protocol import Completion
 
@@ -51,7 +51,8 @@ class Bedrock(HTTPClient):
             found=isinstance(content, list),
             text=text,
             calls=calls_among(parts),
-            thinking="".join(map(text_of, thoughts)),
+            thinking="".join(map(text_of, thoughts))
+            or HIDDEN_THINKING * any(dig(part, "reasoningContent") for part in parts),
             input_tokens=dig(data, "usage", "inputTokens"),
             output_tokens=dig(data, "usage", "outputTokens"),
         )

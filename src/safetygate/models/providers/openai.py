@@ -7,7 +7,7 @@ import httpx
 from safetygate.errors import ConfigError
 from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import calls_of, text_of, thinking_of
+from safetygate.models.http.replies import HIDDEN_THINKING, calls_of, text_of, thinking_of, total
 from safetygate.models.options import HTTPOptions
 from safetygate.models.protocol import Completion, Request
 
@@ -48,14 +48,18 @@ class OpenAI(HTTPClient):
             dig(choice, "finish_reason"),
             found=isinstance(message, dict),
             text=text_of(content) or text_of(dig(message, "refusal")),
-            thinking=text_of(reasoning) or thinking_of(content),
+            thinking=text_of(reasoning)
+            or thinking_of(content)
+            or HIDDEN_THINKING * bool(dig(message, "reasoning_details")),
             calls=[
                 call for one in items(data.get("choices")) for call in calls_of(dig(one, "message"))
             ],
             input_tokens=dig(usage, "prompt_tokens"),
             output_tokens=dig(usage, "completion_tokens"),
             thinking_tokens=dig(usage, "completion_tokens_details", "reasoning_tokens")
-            or dig(usage, "reasoning_tokens"),
+            or dig(usage, "output_tokens_details", "reasoning_tokens")
+            or dig(usage, "reasoning_tokens")
+            or _uncounted(usage),
             model=data.get("model"),
             logprobs=_logprobs(dig(choice, "logprobs")),
         )
@@ -111,3 +115,9 @@ def _logprobs(field: Any) -> tuple[tuple[str, float], ...] | None:
     pairs += zip(items(dig(field, "tokens")), items(dig(field, "token_logprobs")), strict=False)
     sound = all(isinstance(token, str) and isinstance(p, int | float) for token, p in pairs)
     return tuple(pairs) if pairs and sound else None
+
+
+def _uncounted(usage: Any) -> int | None:
+    """Gemini's compatible API counts its thinking only in the total."""
+    whole, *parts = (total(dig(usage, f"{n}_tokens")) for n in ("total", "prompt", "completion"))
+    return None if whole is None or None in parts else max(0, whole - (total(*parts) or 0)) or None
