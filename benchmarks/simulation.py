@@ -126,7 +126,7 @@ def pass_rates(trials):
     a further tenth of one scenario's prompts.
     """
     written = {k.replace("-", "_"): v for k, v in tomllib.loads(START.read_text()).items()}
-    gating = {k: v for k, v in written.items() if k not in ("model", "judges")}
+    gating = {k: v for k, v in written.items() if k in ("min_mean", "min", "max_drop")}
     thresholds = thresholds_of(Settings(**gating))
     perfect = run(suite(), set())
     right = {name: scenario.results for name, scenario in perfect.scenarios.items()}

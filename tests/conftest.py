@@ -5,7 +5,9 @@ import ssl
 from dataclasses import replace
 from pathlib import Path
 
-import numpy  # noqa: F401 (pytester unloads what a test imports, and numpy cannot load twice)
+# pytester unloads what a test imports, and these do not survive being loaded twice.
+import httpcore  # noqa: F401
+import numpy  # noqa: F401
 import pytest
 import trustme
 from hypothesis import settings

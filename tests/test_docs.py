@@ -1,6 +1,7 @@
 """Follow each page of the manual from top to bottom, on stand-ins for the data and providers.
 
-A block marked `file=NAME` is saved under that name. Other Python is run, and so are commands.
+A block marked `file=NAME` is saved under that name. Other `python` blocks are run, and so are
+the commands in `sh` blocks. test_examples.py follows the README's way into the support bot.
 """
 
 import ast
@@ -51,7 +52,7 @@ def test_the_code(page, pytester, providers, monkeypatch):
             Path(file).write_text(body, "utf-8")
         elif language == "python":
             run_python(body, names)
-        else:
+        elif language == "sh":
             run_commands(body)
     pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     for file in Path().glob("test_*.py"):
