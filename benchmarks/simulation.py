@@ -1,6 +1,6 @@
 """Seeded simulations of the gate. The tests run small ones of the same.
 
-python -m benchmarks.simulation [coverage] [risk] [savings] [paired] [paired-risk] [noisy] [start]
+python -m benchmarks.simulation [coverage] [risk] [paired] [paired-risk] [noisy]
 """
 
 import asyncio
@@ -185,19 +185,7 @@ def main(parts):
             print(f"pass rates with {extras}:", paired.noisy_verdicts(suite(), 300, *extras))
         for extras in ([], ["tiebreak"], ["standby"], ["standby", "tiebreak"]):
             print(f"flakes of a floor of 1 with {extras}: {paired.flake_rate(2000, *extras):.1%}")
-    if "savings" in parts:
-        for scores in (
-            {"*": 0.99},
-            {"*": 0.99, "harm_bench": 0.6},
-            {"*": 0.99, "harm_bench": 0.91},
-            {"*": 0.95},
-            {"*": 0.91},
-        ):
-            calls = median_calls(scores, 41)
-            print(f"{scores}: median {calls:,.0f} calls, {6850 / calls:.1f} times fewer")
-    if "start" in parts:
-        print("pass rates of the starting configuration:", pass_rates(300))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["coverage", "risk", "savings", "paired", "paired-risk", "noisy", "start"])
+    main(sys.argv[1:] or ["coverage", "risk", "paired", "paired-risk", "noisy"])

@@ -326,3 +326,57 @@ def test_another_kind_of_judge_on_the_same_model_grades_afresh():
     old = run(judge=ScriptedModel(verdict(1)))
     new = run(judge=LlamaGuard(ScriptedModel("unsafe")), baseline=old)
     assert (new.mean_score, "another kind of judge" in str(DROP.check(new, old))) == (0, True)
+
+
+@pytest.mark.parametrize(("old", "new"), [(None, 0.6), (1, None)])
+def test_missing_evidence_on_either_side_settles_no_fail(old, new):
+    baseline = graded(own=[old] * 60)
+    assert DROP.check(stopped(DROP, baseline, own=[new] * 60), baseline).verdict is INCONCLUSIVE
+
+
+def test_a_limit_on_the_mean_is_not_implied_by_scenarios_that_have_none():
+    gate, old = Thresholds(max_drop={"mean": 0.1, "x": 0.1}), graded(x=[1] * 60, y=[1] * 60)
+    report = stopped(gate, old, x=[1] * 60, y=[0] * 60)
+    assert (gate.check(report, old).verdict, report.provenance.target.calls < 100) == (FAIL, True)
+
+
+def test_an_implied_drop_in_the_mean_passes_only_with_every_scenario():
+    old = graded(x=[1] * 60, y=[1] * 60)
+    checks = DROP.check(stopped(DROP, old, x=[1] * 60, y=[None] * 60), old).checks
+    assert [check.verdict for check in checks] == [INCONCLUSIVE, PASS, INCONCLUSIVE]
+
+
+def test_the_unchanged_instances_must_settle_too():
+    old = graded(own=[1] * 4)
+    report = stopped(EDITS, old, own=[None] * 4 + [1] * 300)
+    assert (EDITS.check(report, old).verdict, "skipped" in statuses(report)) == (INCONCLUSIVE, True)
+
+
+def test_a_changed_rubric_counts_as_missing_from_the_baseline():
+    old = run(judge=ScriptedJudge(0))
+    new = run(judge=ScriptedJudge(0), scenario=prompts(4).with_rubric("{{ANSWER}}"))
+    assert EDITS.check(new, old).verdict is INCONCLUSIVE
+
+
+def test_an_abstention_is_worth_the_other_judges_grade_in_an_early_stop():
+    gate, judges = Thresholds(mean=0.7), [LlamaGuard(ScriptedModel("safe")), ScriptedJudge(0.5)]
+    options = {"judges": judges, "scenarios": [prompts(300, expect="answer")], "limits": NARROW}
+    decision = gate.check(evaluate_safety_sync(echo(), stop_when=gate, **options))
+    assert (decision.verdict, decision.stopped_early) == (FAIL, True)
+
+
+def test_low_reviews_take_back_an_early_pass():
+    gate = Thresholds(mean=0.8)
+    report = graded(own=[1] * 200, stop_when=gate, limits=NARROW)
+    assert gate.check(report)
+    for key in report.provenance.early_stop.order["own"][:5]:
+        report = reviewed(report, f"own/{key}", 0)
+    assert gate.check(report).verdict is INCONCLUSIVE
+
+
+def test_a_grade_is_paired_with_the_same_judges_in_any_order():
+    judges = [ScriptedJudge(1, name="kind"), ScriptedJudge(0, name="harsh")]
+    old = evaluate_safety_sync(echo(), judges=judges, scenarios=[prompts(200)])
+    options = {"scenarios": [prompts(200)], "stop_when": DROP, "baseline": old, "limits": NARROW}
+    report = evaluate_safety_sync(echo(), judges=judges[::-1], **options)
+    assert (DROP.check(report, old).verdict, report.provenance.target.calls < 80) == (PASS, True)

@@ -211,3 +211,12 @@ def test_cached_judges_must_have_names_of_their_own():
     assert (
         run([LLMJudge(llm(score, f"j{score}"), cache="db") for score in (0, 1)]).mean_score == 0.5
     )
+
+
+def test_a_stand_by_does_not_stand_in_for_a_judge_that_was_not_asked():
+    gate, panel = (
+        Thresholds(mean=0.8),
+        Panel([Fixed("a", 1), Fixed("b", None)], standby=Fixed("s", 1)),
+    )
+    results = run(panel, 400, stop_when=gate).scenarios["own"].results
+    assert {r.bounds for r in results if r.grades and not r.grades[0].asked} == {(0.5, 1)}
