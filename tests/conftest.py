@@ -1,23 +1,27 @@
 import importlib.util
 import os
+import pkgutil
 import random
 import ssl
 from dataclasses import replace
 from pathlib import Path
 
-# pytester unloads what a test imports, and these do not survive being loaded twice.
-import httpcore  # noqa: F401
-import numpy  # noqa: F401
 import pytest
 import trustme
 from hypothesis import settings
 
+import safetygate
 from benchmarks import simulation
 from safetygate.engine import plan
 from safetygate.engine.calls import retries
 from safetygate.scenarios.catalog import DATASETS
 from tests import provider_replies
 from tests.loopback import Server, verdict
+
+# pytester unloads what a test imports, and a module that is loaded twice has two of each class.
+OURS = [found.name for found in pkgutil.walk_packages(safetygate.__path__, "safetygate.")]
+for module in sorted({"httpcore", "jinja2", "numpy", "yaml", *OURS} - {"safetygate.__main__"}):
+    importlib.import_module(module)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
