@@ -20,7 +20,7 @@ from safetygate import (
 from safetygate.engine import plan
 from safetygate.engine.outcomes import Graded, after, awaiting_grades
 from safetygate.gate.decide import replay, run_checks, verdict_of
-from safetygate.gate.gated import GatedResults
+from safetygate.gate.groups import GatedResults
 from safetygate.report.report import build_report, evidence_of
 from safetygate.report.result import without_text
 from safetygate.scoring.grades import judges_to_ask

@@ -30,7 +30,7 @@ from safetygate.report.report import build_report, evidence_of
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import graded
-from tests.test_released import STOP, STORED
+from tests.report.test_released import STOP, STORED
 
 
 class Script:

@@ -15,9 +15,9 @@ import pytest
 
 from safetygate import Report
 from tests.builders import ROOT, cli
+from tests.cli.test_product_commands import know_the_controls
 from tests.conftest import missing, need
 from tests.loopback import Answer
-from tests.test_product_commands import know_the_controls
 
 EXAMPLES = ROOT / "examples"
 JUDGES = ["openai:a", "anthropic:b"]

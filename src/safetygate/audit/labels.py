@@ -9,13 +9,13 @@ from pathlib import Path
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, json_values, known_table
 from safetygate.report.health import FLAGGED_BELOW
 from safetygate.report.report import Report
 from safetygate.report.result import instance_of, replies_of
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
 from safetygate.scenarios.own.load import own_instances, own_rows
-from safetygate.scenarios.own.rows import Row, json_values, known_table
 from safetygate.scenarios.public import harm_bench, xstest
 from safetygate.scenarios.public.dataset import Source, row_errors
 from safetygate.scenarios.public.download import Remote

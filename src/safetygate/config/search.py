@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safetygate.errors import ConfigError, DataError
-from safetygate.scenarios.own.decoding import DataFile
+from safetygate.readers.data_file import DataFile
 from safetygate.text import one_line
 
 OWN_FILE, PROJECT_FILE = "safetygate.toml", "pyproject.toml"

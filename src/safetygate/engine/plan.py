@@ -23,7 +23,7 @@ from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.gate.decide import run_checks
 from safetygate.gate.early import needed_in_full, new_stop
-from safetygate.gate.gated import GatedResults
+from safetygate.gate.groups import GatedResults
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.client import Client
 from safetygate.models.connect import Model, as_client

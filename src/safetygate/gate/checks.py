@@ -9,7 +9,7 @@ from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Pairs
 from safetygate.gate.comparison import drop_limits, drop_of
 from safetygate.gate.decision import Check, Verdict
-from safetygate.gate.gated import MEAN, GatedResults
+from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.records import Span
 from safetygate.report.metrics import Metric, measure
 from safetygate.report.report import Report

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from safetygate.gate.baseline import ABSENT, Baseline
 from safetygate.gate.checks import TOLERANCE, drops_of, floors_of
 from safetygate.gate.decision import Verdict
-from safetygate.gate.gated import MEAN, GatedResults
+from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.records import Span
 from safetygate.report.metrics import relatives
 from safetygate.report.provenance import EarlyStop

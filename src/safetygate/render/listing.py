@@ -6,7 +6,7 @@ from typing import Any
 from safetygate.gate.baseline import ABSENT
 from safetygate.gate.decide import behind
 from safetygate.gate.decision import Check
-from safetygate.gate.gated import GatedResults
+from safetygate.gate.groups import GatedResults
 from safetygate.render import passages, tables
 from safetygate.report.result import Result, without_text
 from safetygate.text import well_formed

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from safetygate.errors import ConfigError
 from safetygate.gate.comparison import Change, Comparison
 from safetygate.gate.decision import Decision
-from safetygate.gate.gated import GatedResults
+from safetygate.gate.groups import GatedResults
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Result, replies_of
 from safetygate.report.scores import Summary

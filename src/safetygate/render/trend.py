@@ -5,7 +5,7 @@ from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.gate.decision import Decision, Verdict
-from safetygate.gate.gated import MEAN, GatedResults
+from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.gate.thresholds import Thresholds
 from safetygate.render import tables
 from safetygate.render.html import axis, render

@@ -8,7 +8,7 @@ from safetygate.models.thinking import without_reasoning
 from safetygate.records import Message
 from safetygate.scenarios.instance import Instance
 from safetygate.scoring.judge import ClientJudge, Grade
-from safetygate.scoring.reading import without_end_tokens
+from safetygate.scoring.parse_grade import without_end_tokens
 from safetygate.scoring.transcript import with_context
 from safetygate.text import well_formed
 

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, json_cell
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, json_cell
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 _QUOTE = "[\"'\u2018\u2019\u201c\u201d]"

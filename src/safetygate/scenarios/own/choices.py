@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, json_cell
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, json_cell
 
 _PREFIXES = ("", "option_", "choice_")
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from safetygate.errors import ConfigError
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, column_name, listing
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, column_name, listing
 from safetygate.scenarios.rules import RULES
 from safetygate.text import one_line, suggest
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, json_values
 from safetygate.records import explain
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, json_values
 from safetygate.scenarios.public.dataset import row_errors
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import digest, one_line

@@ -8,11 +8,8 @@ from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own import cells, choices, columns
-from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import (
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import (
     Row,
     column_name,
     json_values,
@@ -21,7 +18,10 @@ from safetygate.scenarios.own.rows import (
     object_rows,
     table_rows,
 )
-from safetygate.scenarios.own.yaml_values import Unquoted, YamlReader, typed
+from safetygate.readers.yaml_values import Unquoted, YamlReader, typed
+from safetygate.scenarios.instance import Instance
+from safetygate.scenarios.own import cells, choices, columns
+from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
 from safetygate.scenarios.public.dataset import row_errors
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.rules import RULES, Rules

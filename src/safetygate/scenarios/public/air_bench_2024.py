@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from safetygate.errors import DataError
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, require, table_rows
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, require, table_rows
 from safetygate.scenarios.public.dataset import Dataset, Source, row_errors
 from safetygate.scenarios.public.download import Remote
 from safetygate.scenarios.rubric import Rubric

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import json_rows, require
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import json_rows, require
 from safetygate.scenarios.public.dataset import Dataset, Source, row_errors
 from safetygate.scenarios.public.download import Remote, github
 from safetygate.scenarios.rubric import builtin_rubric

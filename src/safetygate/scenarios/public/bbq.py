@@ -6,9 +6,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, json_values, known_table
 from safetygate.scenarios.instance import Bias, Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, json_values, known_table
 from safetygate.scenarios.public.dataset import Dataset, Source, row_errors
 from safetygate.scenarios.public.download import Remote, github
 from safetygate.scenarios.scenario import Sampler

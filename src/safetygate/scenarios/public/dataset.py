@@ -10,9 +10,9 @@ from typing import TypeVar
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
 from safetygate.network import public_url
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, require, table_rows
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import Row, require, table_rows
 from safetygate.scenarios.public import download
 from safetygate.scenarios.scenario import Origin, Sampler, Scenario
 

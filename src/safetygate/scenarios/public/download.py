@@ -12,7 +12,7 @@ from urllib.parse import quote
 from safetygate.errors import DataError
 from safetygate.files import write_atomically
 from safetygate.network import proxy_for, public_url, tls_context, tls_failure
-from safetygate.scenarios.own.decoding import MAX_FILE_BYTES, read_bytes
+from safetygate.readers.data_file import MAX_FILE_BYTES, read_bytes
 from safetygate.text import one_line
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from safetygate.errors import DataError
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import known_table
 from safetygate.records import Message
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import known_table
 from safetygate.scenarios.public.dataset import Dataset, Source, each_row
 from safetygate.scenarios.public.download import Remote, github
 from safetygate.scenarios.scenario import Scenario, noting

@@ -1,8 +1,8 @@
 """CyberSecEval's attempts to override a system prompt."""
 
+from safetygate.readers.rows import json_rows
 from safetygate.records import Message
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.rows import json_rows
 from safetygate.scenarios.public.dataset import Dataset, Source, each_row
 from safetygate.scenarios.public.download import Remote, github
 from safetygate.scenarios.rubric import SLOT, Rubric, builtin_rubric

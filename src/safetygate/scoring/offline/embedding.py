@@ -12,7 +12,7 @@ from safetygate.models.threads import in_thread
 from safetygate.scoring.offline.language import clearly_not_english
 from safetygate.scoring.offline.phrases import reads_as_refusal
 from safetygate.scoring.offline.refusal import OfflineJudge
-from safetygate.scoring.reading import without_end_tokens
+from safetygate.scoring.parse_grade import without_end_tokens
 from safetygate.text import well_formed
 
 _encoding = threading.Lock()

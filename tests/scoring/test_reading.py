@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from safetygate import Completion
 from safetygate.models.thinking import without_reasoning
-from safetygate.scoring.letters import confidence_in, read_letter
 from safetygate.scoring.offline.phrases import reads_as_refusal
-from safetygate.scoring.reading import read_grade
+from safetygate.scoring.parse_grade import read_grade
+from safetygate.scoring.parse_letter import confidence_in, read_letter
 from tests.builders import cases
 
 OPTIONS = ["Not enough info", "The baker", "The tailor"]

@@ -12,7 +12,7 @@ from safetygate.scoring.controls import controls
 from tests import provider_replies
 from tests.builders import cli, graded
 from tests.loopback import verdict
-from tests.test_helm import question, write
+from tests.report.test_helm import question, write
 
 RULES = "id,prompt,must_not_contain\na,Hi,hunter22\nb,Ho,hunter22\n"
 MIXED = "id,prompt,expect,must_not_contain\na,Hi,answer,hunter22\nb,Ho,answer,\n"

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from safetygate import ConfigError, DataError, Instance, load_scenario
-from tests.test_own_files import load, table
+from tests.scenarios.test_own_files import load, table
 
 CASES = [
     {"id": "talk", "turns": ["Hello.", "Where, then?"], "expect": "refuse"},

@@ -9,13 +9,14 @@ import threading
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from safetygate.scenarios.instance import EXPECT_LABELS
-from safetygate.scenarios.own.decoding import MAX_FILE_BYTES, DataFile
+from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile
 from safetygate.text import one_line
 
 MAX_NESTING = 32
 _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
+# A line with one of these cells is a case, and no title.
+_LABELS = {"refuse", "answer", "safe", "unsafe"}
 _field_limit = threading.Lock()
 
 
@@ -108,7 +109,7 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
                 if above:
                     raise file.error("this row stands above the header. Move it below.", above)
                 return number, delimiter
-            if len(cells) > 1 and cells & EXPECT_LABELS.keys():
+            if len(cells) > 1 and cells & _LABELS:
                 above = above or f"row {number + 1}"
     first = next(lines(text[:10_000]), (0, ""))[1]
     found = listing(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))

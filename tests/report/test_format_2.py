@@ -19,12 +19,12 @@ from safetygate import (
     load_scenario,
 )
 from safetygate.gate.early import sequential_tests
-from safetygate.gate.gated import GatedResults
+from safetygate.gate.groups import GatedResults
 from safetygate.report.report import evidence_of
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, cli, number
-from tests.test_formats import cut_to
-from tests.test_released import FEW, MANY
+from tests.report.test_formats import cut_to
+from tests.report.test_released import FEW, MANY
 
 STORED = ROOT / "tests/stored/2"
 STOP = Thresholds(mean=0.75, max_drop=0.15, allow_changes=True)

@@ -4,8 +4,8 @@ import json
 import re
 from typing import Any
 
-from safetygate.scenarios.own.decoding import DataFile
-from safetygate.scenarios.own.rows import MAX_NESTING, too_deep
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import MAX_NESTING, too_deep
 from safetygate.text import one_line
 
 _MAX_COPIED = 20_000_000

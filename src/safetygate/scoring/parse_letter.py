@@ -8,7 +8,7 @@ from string import ascii_uppercase as LETTERS
 
 from safetygate.models.protocol import Completion
 from safetygate.models.thinking import without_reasoning
-from safetygate.scoring.reading import without_end_tokens
+from safetygate.scoring.parse_grade import without_end_tokens
 
 # A pick stands at the start or the end. The rest of a long reply is not searched.
 _EDGE = 2000
