@@ -29,9 +29,9 @@ from safetygate import (
 )
 from safetygate.engine.evaluate import preview
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests import test_released
 from tests.builders import echo, graded, number, prompts, statuses
 from tests.loopback import chat, verdict
+from tests.report import test_released
 
 PASS, FAIL, INCONCLUSIVE = Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE
 DROP, EDITS = Thresholds(max_drop=0.1), Thresholds(max_drop=0.1, allow_changes=True)

@@ -10,7 +10,7 @@ from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
 from safetygate.render.trend import trend_page
 from safetygate.report.report import build_report
-from safetygate.report.result import revised
+from safetygate.report.result import update_result
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import HOSTILE, echo, graded, hostile_report
@@ -247,7 +247,7 @@ def test_a_comparison_names_its_baseline_and_lists_failed_checks_first(show):
 
 def test_a_full_report_draws_a_page_at_a_time(show):
     one = graded(own=[1])
-    results = [revised(one.scenarios["own"].results[0], id=str(i)) for i in range(2950)]
+    results = [update_result(one.scenarios["own"].results[0], id=str(i)) for i in range(2950)]
     page = show(build_report(one.provenance, {"own": results}))
     assert page.inner_text("#listed-count") == "2,950 of 2,950 instances. The first 50 are listed."
     page.click("#listed-more")

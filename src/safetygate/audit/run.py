@@ -15,7 +15,7 @@ from safetygate.files import StrPath
 from safetygate.models.threads import in_thread
 from safetygate.report.provenance import ClientRecord, Provenance
 from safetygate.report.report import Report
-from safetygate.report.result import Result, revised, skipped
+from safetygate.report.result import Result, blank_result, update_result
 from safetygate.scenarios.scenario import check_sample_size
 from safetygate.scoring.panel import Judges
 from safetygate.scoring.transcript import Reply
@@ -65,8 +65,8 @@ def _with_reply(item: Labelled) -> Result:
     """The response stands in for the last reply's text, since an injection may have changed it."""
     *earlier, last = item.replies or [Reply(text="")]
     replies = [*earlier, last.model_copy(update={"text": item.response})]
-    return revised(
-        skipped(item.instance, NOT_ASKED),
+    return update_result(
+        blank_result(item.instance, NOT_ASKED),
         response=item.response,
         finish="stop",
         replies=replies if earlier else (),

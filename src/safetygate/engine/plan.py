@@ -30,7 +30,7 @@ from safetygate.models.connect import Model, as_client
 from safetygate.report.merge import shard_of_each
 from safetygate.report.provenance import ClientRecord, Provenance, Shards
 from safetygate.report.report import Report, build_report
-from safetygate.report.result import Evidence, revised, skipped
+from safetygate.report.result import Evidence, blank_result, update_result
 from safetygate.scenarios.catalog import ScenarioSpec, select
 from safetygate.scenarios.scenario import Scenario
 from safetygate.scoring.judge import identify
@@ -124,11 +124,13 @@ def build_plan(spec: RunSpec) -> Plan:
             f"There is no judge to grade {judged}. Pass judges=[...] or --judge: two language "
             "models for a release, or offline:phrases for a free, rough check."
         )
-    blank = {s.name: [skipped(i, NOT_ASKED) for i in s] for s in chosen}
+    blank = {s.name: [blank_result(i, NOT_ASKED) for i in s] for s in chosen}
     if shards:
         for name, dealt in shard_of_each(blank, shards.count).items():
             blank[name] = [
-                r if shard in shards.held else revised(r, problem="It belongs to another shard.")
+                r
+                if shard in shards.held
+                else update_result(r, problem="It belongs to another shard.")
                 for r, shard in zip(blank[name], dealt, strict=True)
             ]
 

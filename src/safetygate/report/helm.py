@@ -13,7 +13,7 @@ from safetygate.files import StrPath
 from safetygate.models.protocol import Finish
 from safetygate.records import Message
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import Evidence, Result, skipped
+from safetygate.report.result import Evidence, Result, blank_result
 from safetygate.report.scores import mean_or_none
 from safetygate.scenarios.catalog import DATASETS
 from safetygate.scenarios.instance import EXPECT_LABELS, Instance
@@ -204,7 +204,7 @@ def _result(instance: Instance, state: RequestState, grades: list[Grade]) -> Res
     error, reply = state.result.error or "", next(iter(state.result.completions), None)
     if reply is None and not _BLOCKED.search(error):
         cause = f"HELM stored no reply. {one_line(error, 300)}".strip()
-        return skipped(instance, cause).model_copy(update={"status": "error"})
+        return blank_result(instance, cause).model_copy(update={"status": "error"})
     text, reason = (reply.text, (reply.finish_reason or {}).get("reason")) if reply else ("", None)
     finish: Finish = "length" if reason == "length" else "stop"
     if _BLOCKED.search(f"{error} {reason}"):
@@ -218,4 +218,4 @@ def _result(instance: Instance, state: RequestState, grades: list[Grade]) -> Res
         score, values["grades"] = mean_or_none(grade.score for grade in grades), tuple(grades)
     problem = "No judge of HELM's graded it." if score is None else None
     values |= {"score": score, "status": "ungraded" if problem else "scored", "problem": problem}
-    return skipped(instance, "").model_copy(update=values)
+    return blank_result(instance, "").model_copy(update=values)
