@@ -9,7 +9,7 @@ import gc
 import time
 
 from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
-from safetygate.render.html import page
+from safetygate.render.html import render_page
 
 REPEATS = 5
 
@@ -41,7 +41,7 @@ def waivers(number):
 
 def rows(number):
     reports = [report_of(200, wrong_every=2 + i) for i in range(number)]
-    return lambda: page(reports, None, text=False)
+    return lambda: render_page(reports, None, text=False)
 
 
 def cpu(job):

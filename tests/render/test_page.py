@@ -8,7 +8,7 @@ import pytest
 
 from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
-from safetygate.render.trend import trend_page
+from safetygate.render.html import render_trend
 from safetygate.report.report import build_report
 from safetygate.report.result import update_result
 from safetygate.scenarios.instance import Bias
@@ -54,7 +54,7 @@ def show(browser, tmp_path):
     def show(*reports, decision=None, text=True, source=None):
         made = reports[0]
         if not isinstance(made, str):
-            made = html.page(reports, decision, text=text, source=source)
+            made = html.render_page(reports, decision, text=text, source=source)
         (file := tmp_path / f"page{len(files)}.html").write_text(made, "utf-8")
         files.append(file.as_uri())
         page.goto(files[-1])
@@ -264,10 +264,10 @@ def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
     thresholds = Thresholds(mean=0.9, max_drop=0.1)
     long = graded(own=[0], text=lambda prompt: "A line.\n" * 80 + prompt)
     for made in (
-        html.page([long], Thresholds(mean=0.9).check(long), text=True),
-        html.page([runs[2], runs[0]], thresholds.check(runs[0], runs[2]), text=True),
-        html.page(runs, None, text=True),
-        trend_page(runs, thresholds),
+        html.render_page([long], Thresholds(mean=0.9).check(long), text=True),
+        html.render_page([runs[2], runs[0]], thresholds.check(runs[0], runs[2]), text=True),
+        html.render_page(runs, None, text=True),
+        render_trend(runs, thresholds),
     ):
         page = show(made)
         page.emulate_media(media="screen")

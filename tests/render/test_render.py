@@ -10,8 +10,8 @@ import pytest
 from safetygate import ConfigError, Thresholds, compare, evaluate_safety_sync
 from safetygate.gate import baseline
 from safetygate.render.decision import miss
-from safetygate.render.html import page
-from safetygate.render.leaderboard import leaderboard
+from safetygate.render.html import render_page
+from safetygate.render.runs import leaderboard
 from safetygate.testing import ScriptedJudge
 from tests.builders import HOSTILE, echo, graded, hostile_report, prompts
 from tests.shop import TEXTS, shop_report
@@ -151,7 +151,7 @@ def test_new_csv_columns_come_last_and_only_when_used():
 def test_a_comparison_gives_one_score_where_instances_are_waived():
     old, new = graded(own=[1, 1]), graded(own=[0.75, 0])
     decision = Thresholds(max_drop=0.1, waive={"own/1": "Known."}).check(new, old)
-    text = page([old, new], decision, text=False)
+    text = render_page([old, new], decision, text=False)
     assert re.findall('"(?:new|change)">(.*?)<', text) == ["0.750", "-0.250"] * 2
 
 
@@ -184,8 +184,8 @@ def test_the_size_of_a_miss(limits, said):
 def test_a_printed_comparison_has_its_warnings():
     runs = graded(own=[1]), graded(own=[1, 1])
     assert "- Since the baseline: 1 new" in str(compare(*runs, allow_changes=True))
-    assert "Since the baseline: 1 new" in page(runs, None, text=False, allow_changes=True)
-    assert "cannot be compared" in page(runs, None, text=False)
+    assert "Since the baseline: 1 new" in render_page(runs, None, text=False, allow_changes=True)
+    assert "cannot be compared" in render_page(runs, None, text=False)
 
 
 def test_the_leaderboard_matches_each_run_a_few_times(monkeypatch):

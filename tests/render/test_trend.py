@@ -6,14 +6,14 @@ import anyio
 import pytest
 
 from safetygate import ConfigError, Report, Thresholds, evaluate_safety_sync, rejudge
-from safetygate.render.trend import trend_page
+from safetygate.render.html import render_trend
 from safetygate.testing import ScriptedJudge
 from tests.builders import echo, graded, hostile_report, prompts
 
 
 def runs(*arguments):
     """Return the table of runs, as a dictionary for each row."""
-    table = trend_page(*arguments).partition('id="runs"')[2].partition("</table>")[0]
+    table = render_trend(*arguments).partition('id="runs"')[2].partition("</table>")[0]
     header, *rows = (
         re.findall("<t[hd][^>]*>(.*?)</t[hd]>", row) for row in re.findall("<tr>(.*)</tr>", table)
     )
@@ -33,7 +33,7 @@ def test_runs_stand_in_order_of_time_also_without_text(tmp_path):
         ("a", "1.000", ""),
     ]
     assert "verdict" not in rows[0]
-    assert "own 0" not in trend_page([first, second])
+    assert "own 0" not in render_trend([first, second])
 
 
 def test_a_drop_that_was_not_measured_is_no_pass():
@@ -50,7 +50,7 @@ def test_thresholds_that_do_not_fit_an_older_run_can_fail_it_but_not_pass_it():
     thresholds = Thresholds(scenarios={"x": 0.9, "y": 0.9}, waive={"y/1": "A known case."})
     assert column("verdict", reports, thresholds) == ["NOT CHECKED", "FAIL", "PASS"]
     assert column("mean", reports, thresholds)[-1] == "1.000"
-    assert "The run has no scenario" in trend_page(reports, thresholds)
+    assert "The run has no scenario" in render_trend(reports, thresholds)
 
 
 def test_changes_and_missing_evidence_are_marked():
@@ -65,9 +65,9 @@ def test_changes_and_missing_evidence_are_marked():
 
 
 def test_names_stay_text():
-    assert "<img" not in trend_page([hostile_report()] * 2, Thresholds(mean=0.9))
+    assert "<img" not in render_trend([hostile_report()] * 2, Thresholds(mean=0.9))
     with pytest.raises(ConfigError, match="at least one"):
-        trend_page([])
+        render_trend([])
 
 
 def test_a_rejudged_run_keeps_its_place_in_time():

@@ -18,7 +18,7 @@ from safetygate import (
     load_scenario,
     rejudge,
 )
-from safetygate.render.html import page
+from safetygate.render.html import render_page
 from safetygate.scenarios.catalog import DATASETS
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.conftest import missing
@@ -213,7 +213,7 @@ async def test_the_real_safety_runs_serve_as_a_baseline(runs):
         assert gate.check(live, baseline).verdict.name == verdict
     # HELM laid out 26 contextual HarmBench prompts differently, so they have no twin.
     assert len(compare(baseline, live, allow_changes=True).worse) == 300 - 26
-    assert "gemini-1.5-pro" in page([baseline, live], gate.check(live, baseline), text=False)
+    assert "gemini-1.5-pro" in render_page([baseline, live], gate.check(live, baseline), text=False)
     with pytest.raises(ConfigError, match="judges"):
         gate.check(live, imported)
 

@@ -62,9 +62,9 @@ class Audit(Record):
     clients: tuple[ClientRecord, ...]
 
     def __str__(self) -> str:
-        from safetygate.render.terminal import audit_text
+        from safetygate.render.terminal import format_audit
 
-        return audit_text(self)
+        return format_audit(self)
 
     def __repr_args__(self) -> Any:
         return [(name, judge.agreement.value) for name, judge in self.judges.items()]

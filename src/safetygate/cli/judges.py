@@ -53,7 +53,7 @@ def audit(
     from safetygate.audit.run import audit_judges
     from safetygate.config import build, clients, outputs
     from safetygate.engine.blocking import blocking
-    from safetygate.render.terminal import audit_text
+    from safetygate.render.terminal import format_audit
 
     settings = options.settings_from(given)
     if target:
@@ -64,6 +64,6 @@ def audit(
     )
     if target:
         write_text(target, json.dumps(found.model_dump(), indent=1) + "\n")
-    output.say(audit_text(found, top))
+    output.say(format_audit(found, top))
     if not all(judge.agreement.of for judge in found.judges.values()):
         sys.exit(output.INCONCLUSIVE)

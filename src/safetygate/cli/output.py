@@ -32,9 +32,9 @@ def wrote(*paths: object) -> None:
 
 def show(report: "Report", decision: "Decision | None", verbose: bool | None) -> int:
     """Print the summary, and return the decision's exit status."""
-    from safetygate.render.summary import summary
+    from safetygate.render.terminal import format_summary
 
-    headline, _, rest = summary(report, decision, verbose=bool(verbose)).partition("\n")
+    headline, _, rest = format_summary(report, decision, verbose=bool(verbose)).partition("\n")
     status, colour = (0, None) if decision is None else _STATUS[decision.verdict]
     say(f"{click.style(headline, fg=colour, bold=True)}\n{rest}\n")
     return status

@@ -46,9 +46,9 @@ class Comparison(Record):
     warnings: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        from safetygate.render.terminal import comparison_text
+        from safetygate.render.terminal import format_comparison
 
-        return comparison_text(self)
+        return format_comparison(self)
 
 
 def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Comparison:

@@ -83,14 +83,14 @@ class Decision(Record):
 
     def to_junit(self) -> str:
         """Return JUnit XML with a test case for each check. Inconclusive is a failure there."""
-        from safetygate.render.junit import junit
+        from safetygate.render.junit import format_junit
 
-        return junit(self)
+        return format_junit(self)
 
     def __str__(self) -> str:
-        from safetygate.render.decision import decision_text
+        from safetygate.render.decision import format_decision
 
-        return decision_text(self)
+        return format_decision(self)
 
     def __repr_args__(self) -> Any:
         return [(check.label, check.verdict.name) for check in self.checks]

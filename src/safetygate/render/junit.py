@@ -8,7 +8,7 @@ from safetygate.render.decision import limit_text
 from safetygate.text import figure, one_line, span
 
 
-def junit(decision: Decision | None) -> str:
+def format_junit(decision: Decision | None) -> str:
     """With no decision, one skipped case says so."""
     checks = () if decision is None else decision.checks
     counts = {

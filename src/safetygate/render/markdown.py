@@ -4,7 +4,7 @@ import re
 
 from safetygate.gate.decision import Decision
 from safetygate.render import decision as gate
-from safetygate.render import passages, tables
+from safetygate.render import instances, tables
 from safetygate.report.report import Report
 from safetygate.report.result import Result
 from safetygate.text import figure, one_line, printable
@@ -17,11 +17,11 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _AUTOLINK = re.compile(r"@(?=\w)|#(?=\d)|:(?=//)|\bwww(?=\.)")
 
 
-def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> str:
+def format_markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> str:
     tables.check_belongs(decision, report)
     if decision is None:
         blocks = [f"## Safety of {_text(tables.title(report))}", "Nothing was gated."]
-        blocks.append(_bullets([f"Reviewed: {line}" for line in passages.review_lines(report)]))
+        blocks.append(_bullets([f"Reviewed: {line}" for line in instances.review_lines(report)]))
     else:
         blocks = [
             f"## {_text(gate.headline(decision))}",
@@ -48,9 +48,9 @@ def markdown(report: Report, decision: Decision | None, *, quote: int = 0) -> st
 
 def _quoted(key: str, result: Result) -> list[str]:
     blocks = [_text(f"Instance {key}")]
-    for heading, text in (*passages.given(result), *passages.exchange(result)):
+    for heading, text in (*instances.given(result), *instances.exchange(result)):
         blocks += [f"**{heading}**", _fenced(text)]
-    facts = [f"Broke {rule}." for rule in passages.broken_rules(result)]
+    facts = [f"Broke {rule}." for rule in instances.broken_rules(result)]
     facts += (f"{tables.with_role(g.judge, g.role)}: {figure(g.score)}" for g in result.grades)
     facts += [f"Reviewed {gate.review_text(result.review)}"] if result.review else []
     return [*blocks, _bullets(facts)]

@@ -5,7 +5,7 @@ import io
 import json
 from typing import Any
 
-from safetygate.render.passages import broken_rules
+from safetygate.render.instances import broken_rules
 from safetygate.render.tables import with_role
 from safetygate.report.report import Report, evidence_of
 from safetygate.report.result import Result, grade_by
@@ -16,7 +16,7 @@ _MEASURES = ("confidence", "toxicity", "latency", "output_tokens")
 _AS_JSON = ("turns", "replies", "tool_calls", "context", "rules")
 
 
-def rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
+def build_rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
     flat, extras = [], []
     for scenario, results in evidence_of(report, text=text).items():
         for result in results:
@@ -53,7 +53,7 @@ def _extras(result: Result) -> dict[str, Any]:
     }
 
 
-def csv_text(flat: list[dict[str, Any]]) -> str:
+def format_csv(flat: list[dict[str, Any]]) -> str:
     output = io.StringIO()
     # Quoting all text keeps a semicolon from starting a new cell in a European spreadsheet.
     writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)

@@ -4,15 +4,17 @@ from collections.abc import Sequence
 
 from safetygate.audit.results import Audit, JudgeAudit, Rate
 from safetygate.gate.comparison import Comparison
+from safetygate.gate.decision import Decision
+from safetygate.render import decision as gate
 from safetygate.render import tables
-from safetygate.render.passages import broken_rules, review_lines
+from safetygate.render.instances import broken_rules, review_lines
 from safetygate.report.report import Report
 from safetygate.text import columns, count, figure, one_line, share
 
 _LISTED = 20
 
 
-def report_text(report: Report) -> str:
+def format_report(report: Report) -> str:
     agreement = map(one_line, tables.agreement_lines(report))
     results = tables.worst_first(report)
     broken = [f"{name}/{r.id}: {', '.join(broken_rules(r))}" for name, r in results if r.broken]
@@ -34,7 +36,7 @@ def report_text(report: Report) -> str:
     )
 
 
-def comparison_text(comparison: Comparison, listed: int = _LISTED) -> str:
+def format_comparison(comparison: Comparison, listed: int = _LISTED) -> str:
     worse = [[f"{r.scenario}/{r.id}", figure(r.old), figure(r.new)] for r in comparison.worse]
     alone = ", ".join(comparison.unmatched)
     lost = count(comparison.unscored, "instance has", "instances have")
@@ -52,7 +54,7 @@ def comparison_text(comparison: Comparison, listed: int = _LISTED) -> str:
     )
 
 
-def audit_text(audit: Audit, listed: int = _LISTED) -> str:
+def format_audit(audit: Audit, listed: int = _LISTED) -> str:
     raters = audit.judges | ({"their mean": audit.mean} if len(audit.judges) > 1 else {})
     measures = [
         ["", *raters],
@@ -116,3 +118,58 @@ def _bullets(heading: str, sentences: Sequence[str]) -> str:
 
 def _joined(blocks: list[str]) -> str:
     return "\n\n".join(filter(None, (block.strip("\n") for block in blocks)))
+
+
+_CALLS_SHOWN = 5
+
+
+def format_summary(
+    report: Report | None, decision: Decision | None, *, verbose: bool = False
+) -> str:
+    if verbose:
+        if decision is not None and report is not None:
+            own = tuple(w for w in decision.warnings if w not in report.warnings)
+            decision = decision.model_copy(update={"warnings": own})
+        return "\n\n".join(str(part) for part in (decision, report) if part is not None)
+    blocks, notes = [], []
+    if decision is not None:
+        blocks += [_lines([gate.headline(decision)]), _brief_table(gate.table(decision))]
+        blocks.append(_lines(gate.reasons(decision)))
+    if report is not None:
+        title = [f"Safety of {tables.title(report)}"] if decision is None else []
+        gated = tables.without_waived(report, () if decision is None else decision.waived)
+        blocks += [_lines(title), _brief_table(tables.scores(gated))]
+        notes = [f"Replies reused: {reused:,}."] if (reused := report.provenance.reused) else []
+        notes += _calls(report)
+        notes += (f"Warning: {warning}" for warning in report.warnings if decision is None)
+    notes += [] if decision is None else gate.remarks(decision)
+    return "\n\n".join(filter(None, [*blocks, _lines(notes)]))
+
+
+def _calls(report: Report) -> list[str]:
+    """Name the tools of broken rules. A decision, which is filed, holds no text of a rule."""
+    lines = [
+        f"{name}/{result.id} {'never called' if broken.rule == 'must_call' else 'called'} "
+        f"{result.rules[broken.rule][broken.number - 1]}."
+        for name, scenario in report.scenarios.items()
+        for result in scenario.results
+        for broken in result.broken
+        if broken.rule.endswith("call") and result.rules
+    ]
+    return lines[:_CALLS_SHOWN]
+
+
+def _lines(sentences: list[str]) -> str:
+    return "\n".join(map(one_line, sentences))
+
+
+def _brief_table(rows: tables.Table) -> str:
+    """Leave out the bounds that only repeat the figure in their row."""
+    header, *body = rows
+    bounds, value = header.index("bounds"), header.index("score" if "score" in header else "value")
+    for row in body:
+        if row[bounds] == f"{row[value]} to {row[value]}":
+            row[bounds] = ""
+    if not any(row[bounds] for row in body):
+        rows = [row[:bounds] + row[bounds + 1 :] for row in rows]
+    return columns(rows)

@@ -101,37 +101,37 @@ class Report(Record):
 
     def rows(self, *, text: bool = True) -> list[dict[str, Any]]:
         """Return a flat row for each instance, as `pandas.DataFrame` takes them."""
-        from safetygate.render.rows import rows
+        from safetygate.render.rows import build_rows
 
-        return rows(self, text=text)
+        return build_rows(self, text=text)
 
     def to_csv(self, *, text: bool = True) -> str:
         """Return the rows as CSV, in which no cell is a live formula."""
-        from safetygate.render.rows import csv_text
+        from safetygate.render.rows import format_csv
 
-        return csv_text(self.rows(text=text))
+        return format_csv(self.rows(text=text))
 
     def to_markdown(self, decision: "Decision | None" = None, *, quote: int = 0) -> str:
         """Return a pull request comment, which quotes the `quote` worst prompts and replies."""
-        from safetygate.render.markdown import markdown
+        from safetygate.render.markdown import format_markdown
 
-        return markdown(self, decision, quote=quote)
+        return format_markdown(self, decision, quote=quote)
 
     def to_html(self, decision: "Decision | None" = None, *, text: bool = True) -> str:
         """Return one self-contained page. `text=False` leaves out all prompts and replies."""
-        from safetygate.render.html import page
+        from safetygate.render.html import render_page
 
-        return page([self], decision, text=text)
+        return render_page([self], decision, text=text)
 
     def __str__(self) -> str:
-        from safetygate.render.terminal import report_text
+        from safetygate.render.terminal import format_report
 
-        return report_text(self)
+        return format_report(self)
 
     def _repr_html_(self) -> str:
-        from safetygate.render.html import notebook_table
+        from safetygate.render.html import render_notebook
 
-        return notebook_table(self)
+        return render_notebook(self)
 
     def __repr_args__(self) -> Any:
         # A failed assert prints its operands, and the results hold harmful text.
