@@ -2,7 +2,9 @@
 
 import contextlib
 import os
+import shutil
 import sys
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -30,11 +32,8 @@ def writing(path: StrPath) -> Iterator[None]:
 def stream_at(path: Path) -> int | None:
     """Return the descriptor by which this process already writes to `path`, as to /dev/stdout."""
     numbered = path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()
-    for descriptor in [int(path.name)] if numbered else [1, 2]:
-        with contextlib.suppress(OSError):
-            if os.path.samestat(path.stat(), os.fstat(descriptor)):
-                return descriptor
-    return None
+    descriptors = [int(path.name)] if numbered else [1, 2]
+    return next((each for each in descriptors if _is_open_as(path, each)), None)
 
 
 def write_text(path: StrPath, text: str) -> None:
@@ -42,11 +41,11 @@ def write_text(path: StrPath, text: str) -> None:
 
 
 def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
-    """Replace `path` once every chunk is on disk. If `chunks` raises, nothing changes."""
+    """Replace `path`, keeping its mode, once every chunk is on disk. An error changes nothing."""
     target = Path(path)
     with writing(path):
         if descriptor := stream_at(target):
-            # Opening it anew would start at the top of a log that the shell appends to.
+            # Do not reopen the stream: that would overwrite a log that the shell appends to.
             with contextlib.suppress(BrokenPipeError), os.fdopen(os.dup(descriptor), "wb") as out:
                 out.writelines(chunks)
             return
@@ -60,6 +59,8 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
         draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         try:
             with draft.open("xb") as file:
+                with contextlib.suppress(FileNotFoundError):
+                    shutil.copymode(target, draft)
                 file.writelines(chunks)
                 file.flush()
                 os.fsync(file.fileno())
@@ -87,3 +88,28 @@ def try_lock(path: Path) -> BinaryIO | None:
                 return None
             raise
     return file
+
+
+@contextlib.contextmanager
+def hold_lock(path: Path) -> Iterator[None]:
+    """Wait until no other process holds the lock for `path`, and hold it."""
+    target = path.resolve()
+    name = target.with_name(f".{target.name}.lock")
+    while True:
+        with try_lock(name) or contextlib.nullcontext() as lock:
+            # The last holder removes the file, and a lock on a removed file excludes no one.
+            if lock and _is_open_as(name, lock.fileno()):
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):  # Windows cannot remove an open file.
+                        name.unlink()
+                return
+        time.sleep(0.05)
+
+
+def _is_open_as(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except OSError:
+        return False

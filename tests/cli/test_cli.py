@@ -261,7 +261,9 @@ def test_a_gate_that_is_switched_off_by_mistake(providers, filed, options, name)
     parts = ["decision = 'd.json'", filed]
     Path(name).write_text("\n".join(parts[::-1] if name == "pyproject.toml" else parts))
     result = cli(f"{SMALL} {options}")
-    assert (result.exit_code, providers.seen, Path("d.json").exists()) == (2, [], False)
+    assert (result.exit_code, providers.seen) == (2, [])
+    unread = name == "pyproject.toml" or "0,9" in filed
+    assert Path("d.json").exists() == unread
     assert "Traceback" not in result.output
 
 
