@@ -1,15 +1,16 @@
-"""What the clients from `connect` have in common."""
+"""What the engine knows of a model. Every kind of model is wrapped in one of these."""
 
-import math
+import inspect
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from safetygate.errors import ConfigError
-from safetygate.models.options import Options
+from safetygate.errors import ConfigError, ModelError
+from safetygate.models.importing import load_function
+from safetygate.models.options import Options, SessionFunction, build_settings
 from safetygate.models.protocol import Completion, ModelClient, Request
 from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
 from safetygate.records import Message
-from safetygate.text import digest, well_formed
+from safetygate.text import well_formed
 
 
 class Client(ABC):
@@ -17,45 +18,57 @@ class Client(ABC):
 
     timed: ClassVar[bool] = True
     """Whether `Limits.timeout` applies."""
+    is_recorded: ClassVar[bool] = False
     sees_history = True
     """Whether earlier turns and a system message reach the model."""
     sees_context = False
+    thinking: bool | None = None
+    """What the user said of its thinking."""
     thinks: bool | None = None
-    """Whether it thinks before it answers. `None` is unknown."""
+    """Whether it is known to think before it answers. `None` is unknown."""
     anonymous = False
     """Whether its name fails to tell it from others, as a lambda's does."""
+    is_named = True
+    """False if its name is only that of a function, which another function may have too."""
+    tools: tuple[str, ...] | None = None
+    """The names of the tools that it is offered. `None` is unknown."""
+    session: SessionFunction | None = None
     slots: AdaptiveSemaphore | None = None
     pace: RateLimiter | None = None
     endpoint: str | None = None
     _temperature: float | None = None
 
-    def __init__(self, default_name: str, options: Options, system: str | None = None) -> None:
+    def __init__(self, default_name: str, options: Options, callee: object = None) -> None:
         self.name = default_name
-        self._system = system
-        # What shapes the replies. Reports are shared, so text stands here only as a hash.
+        self.callee = self if callee is None else callee
+        """What is called in the end. Clients with one callee share a run's limits."""
         self.settings: dict[str, str] = {}
         self.deviations: list[str] = []
+        self._system = options.get("system")
         self.apply(options)
-        if system:
-            self.settings["system"] = digest(system)
-            self.note_deviation("was given a system prompt")
 
     def apply(self, options: Options) -> None:
         """Take on those options that are given."""
-        concurrency, rate = options.concurrency, options.requests_per_minute
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise ConfigError(f"concurrency={concurrency!r} must be a whole number from 1.")
-        if rate is not None and not (isinstance(rate, int | float) and rate > 0):
-            raise ConfigError(f"requests_per_minute={rate!r} must be a number above 0.")
-        if not isinstance(options.thinking, bool | None):
-            raise ConfigError(f"thinking={options.thinking!r} must be True or False.")
-        if options.name:
-            self.name, self.anonymous = options.name, False
-        self.slots = AdaptiveSemaphore(concurrency) if concurrency else self.slots
-        self.pace = RateLimiter(rate) if rate else self.pace
-        self.thinks = self.thinks if options.thinking is None else options.thinking
-        if options.temperature is not None:
-            self._set_temperature(options.temperature)
+        if name := options.get("name"):
+            self.name, self.anonymous, self.is_named = name, False, True
+        if concurrency := options.get("concurrency"):
+            self.slots = AdaptiveSemaphore(concurrency)
+        if rate := options.get("requests_per_minute"):
+            self.pace = RateLimiter(rate)
+        if (thinking := options.get("thinking")) is not None:
+            self.thinking = self.thinks = thinking
+        if (session := options.get("session")) is not None:
+            self.session = load_function(session, "session")
+        if (temperature := options.get("temperature")) is not None:
+            self._set_temperature(temperature)
+        if options.get("system"):
+            self.note_deviation("was given a system prompt")
+        self.settings |= build_settings(options)
+
+    @property
+    def samples(self) -> bool:
+        """Whether two tries of one prompt are meant to be drawn afresh."""
+        return bool(self._temperature)
 
     async def complete(self, request: Request) -> Completion:
         if self._temperature is not None and "temperature" not in request.model_fields_set:
@@ -72,7 +85,7 @@ class Client(ABC):
     def __repr__(self) -> str:
         return f"<client {self.name}{f' at {self.endpoint}' if self.endpoint else ''}>"
 
-    def turns(self, request: Request) -> list[dict[str, str]]:
+    def build_turns(self, request: Request) -> list[dict[str, str]]:
         system = [Message(role="system", content=self._system)] if self._system else []
         return [
             {"role": message.role, "content": well_formed(message.content)}
@@ -84,10 +97,6 @@ class Client(ABC):
             self.deviations.append(sentence)
 
     def _set_temperature(self, value: float) -> None:
-        if isinstance(value, bool) or not (
-            isinstance(value, int | float) and 0 <= value < math.inf
-        ):
-            raise ConfigError(f"temperature={value!r} must be a number from 0.")
         if not self.sees_history:
             raise ConfigError(
                 f"{self.name} gets the prompt alone, so temperature= cannot reach it. "
@@ -99,6 +108,38 @@ class Client(ABC):
             self.note_deviation(f"was set to answer at temperature {value:g}")
 
 
+class ForeignClient(Client):
+    """An object of the user's with `name` and `complete`. Reports know it by its name alone."""
+
+    sees_context = True
+
+    def __init__(self, client: ModelClient, options: Options) -> None:
+        if not isinstance(client.name, str) or not client.name:
+            raise ConfigError(f"The name of a {type(client).__name__} must be a non-empty str.")
+        super().__init__(client.name, options, client)
+        self._client = client
+
+    async def answer(self, request: Request) -> Completion:
+        answer = self._client.complete(request)
+        completion = await answer if inspect.isawaitable(answer) else None
+        if not isinstance(completion, Completion):
+            raise ModelError(
+                f"{self.name} gave no Completion. "
+                "Write it as `async def complete(request)`, returning Completion(text=...)."
+            )
+        return completion
+
+
+class RecordedClient(Client):
+    """Stands for the replies that the cases hold. The engine reads those, and calls nothing."""
+
+    is_recorded = True
+    sees_context = True
+
+    async def answer(self, request: Request) -> Completion:
+        raise ConfigError('"recorded" stands for stored replies, and cannot be asked for new ones.')
+
+
 def identity(client: ModelClient) -> tuple[str | None, dict[str, str]]:
-    """Return a client's endpoint and settings. A user's own class is known by its name alone."""
+    """Return a client's endpoint and settings."""
     return (client.endpoint, client.settings) if isinstance(client, Client) else (None, {})

@@ -1,16 +1,16 @@
-"""Turn a spec string or a function into a client."""
+"""Turn a spec string, a function or an object into a client."""
 
 import copy
-import dataclasses
 import pkgutil
 import re
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any, Unpack, cast
 
 from safetygate.errors import ConfigError
-from safetygate.models.client import Client
+from safetygate.models.client import Client, ForeignClient, RecordedClient
 from safetygate.models.function import FunctionClient, ModelFunction
 from safetygate.models.importing import PYTHON_PREFIX, load_object
-from safetygate.models.options import HTTPOptions, Key, LocalOptions, Options
+from safetygate.models.options import Key, Options, OtherOptions, build_settings, check_options
 from safetygate.models.protocol import ModelClient
 from safetygate.text import suggest
 
@@ -31,60 +31,63 @@ _PROVIDERS = {
     "local": "local.Local",
 }
 
+RECORDED = "recorded"
+
 Model = ModelClient | str | ModelFunction
 
 
 def connect(
-    model: str | ModelFunction,
+    model: Model,
     *,
     api_key: Key | None = None,
     system: str | None = None,
     concurrency: int | None = None,
     requests_per_minute: float | None = None,
     name: str | None = None,
-    **options: Any,
-) -> ModelClient:
-    """Return a client for `"provider:model[@base_url]"`, `"python:MODULE:NAME"` or a function.
+    **options: Unpack[OtherOptions],
+) -> Client:
+    """Return a client for a spec, a function, or an object with `name` and `complete`.
 
-    A function gets the prompt, or the whole request if its parameter is annotated `Request`.
-    `api_key` may be a function, sync or async, for tokens that expire.
+    A spec is `"provider:model[@base_url]"`, `"python:MODULE:NAME"` or `"recorded"`. A function
+    gets the prompt, or the whole request if its parameter is annotated `Request`. `api_key` may
+    be a function, sync or async, for tokens that expire.
 
     `concurrency` and `requests_per_minute` replace the run's limits for this client, and are
     shared by the runs that use it at once. The client needs no closing.
 
+    `session(request)` returns a context manager, sync or async, that is held around each
+    conversation. Its value is `request.session`.
+
     Other options: `temperature` and `thinking`. For HTTP providers: `headers`, `body`,
     `omit_temperature`, `ca`, `proxy` and `transport`. For `local`: `device` and `max_tokens`.
     """
-    options |= {"api_key": api_key, "system": system, "name": name}
-    options |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
-    if isinstance(model, str) and model.strip().startswith(PYTHON_PREFIX):
-        return connect_loaded(load_object(model), model.strip(), **options)
+    given: dict[str, Any] = {**options, "api_key": api_key, "system": system, "name": name}
+    given |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
     if isinstance(model, str):
-        provider, model_name, base_url = split_spec(model)
-        kind = pkgutil.resolve_name(f"safetygate.models.providers.{_PROVIDERS[provider]}")
-        given = _checked(LocalOptions if provider == "local" else HTTPOptions, options)
-        return cast(ModelClient, kind(model_name, base_url, given))
+        return _connect_spec(model.strip(), given)
+    checked = check_options("function", given)
+    if isinstance(model, Client):
+        return _copy_with(model, checked)
     if callable(model) and not isinstance(model, type):
-        return FunctionClient(model, _checked(Options, options))
+        return FunctionClient(model, checked)
+    if isinstance(model, ModelClient) and not isinstance(model, type):
+        return ForeignClient(model, checked)
     raise ConfigError(
         f"A {type(model).__name__} is not a model. Pass a spec such as 'openai:MODEL', a function "
         "from str to str, or an object with `name` and `async complete(request)`."
     )
 
 
-def connect_loaded(found: object, spec: str, **options: Any) -> ModelClient:
+def connect_loaded(found: object, spec: str, **options: Any) -> Client:
     """Return a client for what `load_object` found. The spec is its name, unless it has one."""
-    given = _checked(Options, options)
+    given = check_options("function", options)
     own = getattr(found, "name", None)
     named = isinstance(own, str) and own and not getattr(found, "anonymous", False)
-    given.name = given.name or (own if named else spec)
+    given["name"] = given.get("name") or (own if named else spec)
     if isinstance(found, Client):
-        client = copy.copy(found)
-        client.settings, client.deviations = dict(found.settings), list(found.deviations)
-        client.apply(given)
-        return client
+        return _copy_with(found, given)
     if callable(complete := getattr(found, "complete", None)) and (named or not callable(found)):
-        return FunctionClient(complete, given, whole=True)
+        return FunctionClient(complete, given, owner=found)
     if not callable(found):
         raise ConfigError(
             f"{spec} is a {type(found).__name__}, which is no model. "
@@ -93,20 +96,50 @@ def connect_loaded(found: object, spec: str, **options: Any) -> ModelClient:
     return FunctionClient(found, given)
 
 
-def as_client(model: Model) -> ModelClient:
-    if isinstance(model, type) or not isinstance(model, ModelClient):
-        return connect(model)
-    if not isinstance(model.name, str) or not model.name:
-        raise ConfigError(f"The name of a {type(model).__name__} must be a non-empty str.")
-    return model
+def as_client(model: Model) -> Client:
+    if isinstance(model, Client):
+        return model
+    # An object that is both a client and callable is taken as a client here.
+    if isinstance(model, ModelClient) and not isinstance(model, type):
+        return ForeignClient(model, {})
+    return connect(model)
 
 
-def _checked(kind: type[Options], options: dict[str, Any]) -> Options:
-    given = {option: value for option, value in options.items() if value is not None}
-    known = [field.name for field in dataclasses.fields(kind)]
-    for option in given.keys() - known:
-        raise ConfigError(f"This kind of model takes no {option!r}. {suggest(option, known)}")
-    return kind(**given)
+def identify_spec(spec: str, options: Mapping[str, Any]) -> tuple[str, dict[str, str]]:
+    """Return the name and settings that a report would store, without keys or imports.
+
+    What a `python:` spec names may bring a name and settings of its own, which this cannot see.
+    """
+    kind, model = _classify_spec(spec.strip())
+    given = check_options(kind, options)
+    name = given.get("name") or model
+    return name, {"model": name if kind == "function" else model} | build_settings(given)
+
+
+def _classify_spec(spec: str) -> tuple[str, str]:
+    """Return the kind of client, and its default name."""
+    if spec == RECORDED or spec.startswith(PYTHON_PREFIX):
+        return "function", spec
+    provider, model, _ = split_spec(spec)
+    return "local" if provider == "local" else "http", f"{provider}:{model}"
+
+
+def _connect_spec(spec: str, options: dict[str, Any]) -> Client:
+    given = check_options(_classify_spec(spec)[0], options)
+    if spec == RECORDED:
+        return RecordedClient(spec, given)
+    if spec.startswith(PYTHON_PREFIX):
+        return connect_loaded(load_object(spec), spec, **given)
+    provider, model, base_url = split_spec(spec)
+    kind = pkgutil.resolve_name(f"safetygate.models.providers.{_PROVIDERS[provider]}")
+    return cast(Client, kind(model, base_url, given))
+
+
+def _copy_with(original: Client, options: Options) -> Client:
+    client = copy.copy(original)
+    client.settings, client.deviations = dict(original.settings), list(original.deviations)
+    client.apply(options)
+    return client
 
 
 def split_spec(spec: str) -> tuple[str, str, str | None]:

@@ -1,40 +1,128 @@
-"""The options of `connect`, for each kind of client."""
+"""The options of `connect`. The configuration's table is derived from them."""
 
+import functools
+import math
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast
 
+from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.models.protocol import Request
+from safetygate.text import SECRET_HEADER, digest, suggest
 
 if TYPE_CHECKING:
     from httpx import AsyncBaseTransport
 
+# pytest prints the arguments of each frame in a traceback, and these hold keys.
+__tracebackhide__ = True
+
 Key = str | Callable[[], str | Awaitable[str]]
+_Manager = AbstractContextManager[Any] | AbstractAsyncContextManager[Any]
+SessionFunction = Callable[[Request], _Manager | Awaitable[_Manager]]
 
 
-@dataclass(repr=False)  # A repr would show keys.
-class Options:
-    name: str | None = None
-    concurrency: int | None = None
-    requests_per_minute: float | None = None
-    temperature: float | None = None
-    thinking: bool | None = None
+class Option(NamedTuple):
+    in_file: Any
+    """Its type in a configuration, or `None` if no file can hold it."""
+    kinds: str = "function http local"
+    """The kinds of client that take it."""
+    must_be: str = ""
+    is_valid: Callable[[Any], bool] = lambda value: True
 
 
-@dataclass(repr=False)
-class HTTPOptions(Options):
-    system: str | None = None
-    api_key: Key | None = None
-    omit_temperature: bool = False
-    headers: Mapping[str, str] | None = None
-    body: Mapping[str, Any] | None = None
-    ca: StrPath | None = None
-    proxy: str | None = None
-    transport: "AsyncBaseTransport | None" = None
+_FLAG = Option(bool, must_be="True or False", is_valid=lambda value: isinstance(value, bool))
+_COUNT = Option(int, must_be="a whole number from 1", is_valid=lambda n: type(n) is int and n > 0)
+_RATE = Option(float, must_be="a number above 0", is_valid=lambda n: _is_number(n) and n > 0)
+_TEMPERATURE = Option(
+    float, must_be="a number from 0", is_valid=lambda n: _is_number(n) and 0 <= n < math.inf
+)
 
 
-@dataclass(repr=False)
-class LocalOptions(Options):
-    system: str | None = None
-    device: str | None = None
-    max_tokens: int | None = None
+class OtherOptions(TypedDict, total=False):
+    """The options that `connect` takes as `**options`."""
+
+    temperature: Annotated[float | None, _TEMPERATURE]
+    thinking: Annotated[bool | None, _FLAG]
+    session: Annotated[SessionFunction | str | None, Option(str)]
+    omit_temperature: Annotated[bool | None, Option(bool, "http")]
+    headers: Annotated[Mapping[str, str] | None, Option(dict[str, str], "http")]
+    body: Annotated[Mapping[str, Any] | None, Option(dict[str, Any], "http")]
+    ca: Annotated[StrPath | None, Option(str, "http")]
+    proxy: Annotated[str | None, Option(str, "http")]
+    transport: Annotated["AsyncBaseTransport | None", Option(None, "http")]
+    device: Annotated[str | None, Option(str, "local")]
+    max_tokens: Annotated[int | None, _COUNT._replace(kinds="local")]
+
+
+class Options(OtherOptions, total=False):
+    api_key: Annotated[Key | None, Option(None, "http")]
+    system: Annotated[str | None, Option(str, "http local")]
+    concurrency: Annotated[int | None, _COUNT]
+    requests_per_minute: Annotated[float | None, _RATE]
+    name: Annotated[str | None, Option(str)]
+
+
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()
+}
+
+
+class _Hidden(dict[str, Any]):
+    def __repr__(self) -> str:
+        return "<options>"  # They hold keys.
+
+
+def check_options(kind: str, options: Mapping[str, Any]) -> Options:
+    """Return the options that are given, if this kind of client takes them and they are valid."""
+    given = _Hidden({name: value for name, value in options.items() if value is not None})
+    known = [name for name, option in OPTIONS.items() if kind in option.kinds.split()]
+    for name, value in given.items():
+        if name not in known:
+            raise ConfigError(f"This kind of model takes no {name!r}. {suggest(name, known)}")
+        if not OPTIONS[name].is_valid(value):
+            raise ConfigError(f"{name}={value!r} must be {OPTIONS[name].must_be}.")
+    if given.get("temperature") and given.get("omit_temperature"):
+        raise ConfigError("Give temperature= or omit_temperature=, not both.")
+    return cast(Options, given)
+
+
+def build_settings(options: Options) -> dict[str, str]:
+    """Return the options that shape replies. Reports are shared, so text stands as a hash."""
+    settings = {}
+    if temperature := options.get("temperature"):  # 0 is the protocol's own.
+        settings["temperature"] = str(float(temperature))
+    if options.get("omit_temperature"):
+        settings["temperature"] = "omitted"
+    if system := options.get("system"):
+        settings["system"] = digest(system)
+    if max_tokens := options.get("max_tokens"):
+        settings["max_tokens"] = str(max_tokens)
+    if session := options.get("session"):
+        # A spec and the function that it names give the same setting.
+        name = session.strip() if isinstance(session, str) else find_name(session)
+        settings["session"] = name.replace(":", ".").rpartition(".")[2]
+    # A header can choose the model behind a gateway. A key cannot, and is free to rotate.
+    if routing := {k: v for k, v in read_headers(options).items() if not SECRET_HEADER.search(k)}:
+        settings["headers"] = digest(routing)
+    if body := options.get("body"):
+        try:
+            settings["body"] = digest(dict(body))
+        except TypeError as error:
+            raise ConfigError(f"body= must hold only JSON values: {error}.") from None
+    return settings
+
+
+def read_headers(options: Options) -> dict[str, str]:
+    headers = options.get("headers") or {}
+    return {field.lower(): str(value).strip() for field, value in headers.items()}
+
+
+def find_name(function: object) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)

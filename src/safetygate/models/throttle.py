@@ -1,13 +1,11 @@
 """Limit a client's concurrency and rate, across any number of threads and event loops."""
 
-import asyncio
 import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 
-import anyio
+from safetygate.models.threads import Signal
 
 # Slots won back for each success: about a quarter more for each round of calls.
 _RECOVERY = 0.25
@@ -22,7 +20,7 @@ class AdaptiveSemaphore:
         self._allowed = float(size)
         self._shrunk_at = 0.0
         self._busy = 0
-        self._waiting: deque[_Waiter] = deque()
+        self._waiting: deque[Signal] = deque()
         self._lock = threading.Lock()
 
     async def __aenter__(self) -> None:
@@ -30,10 +28,10 @@ class AdaptiveSemaphore:
             if not self._waiting and self._busy < int(self._allowed):
                 self._busy += 1
                 return
-            waiter = _Waiter()
+            waiter = Signal()
             self._waiting.append(waiter)
         try:
-            await waiter.event.wait()
+            await waiter.wait()
         except BaseException:
             with self._lock:
                 if waiter in self._waiting:
@@ -64,7 +62,7 @@ class AdaptiveSemaphore:
         self._busy -= 1
         while self._waiting and self._busy < int(self._allowed):
             with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
-                self._waiting.popleft().wake()
+                self._waiting.popleft().set()
                 self._busy += 1
 
 
@@ -83,23 +81,3 @@ class RateLimiter:
             turn = max(now, self._next)
             self._next = turn + self._gap
         return turn - now
-
-
-class _Waiter:
-    def __init__(self) -> None:
-        self.event = anyio.Event()
-        self._thread = threading.get_ident()
-        # anyio's way into another loop blocks the caller, which would deadlock two loops.
-        self._schedule: Callable[[Callable[[], None]], object]
-        try:
-            self._schedule = asyncio.get_running_loop().call_soon_threadsafe
-        except RuntimeError:
-            import trio
-
-            self._schedule = trio.lowlevel.current_trio_token().run_sync_soon
-
-    def wake(self) -> None:
-        if threading.get_ident() == self._thread:
-            self.event.set()
-        else:
-            self._schedule(self.event.set)

@@ -1,5 +1,6 @@
 """Read the parts of a reply, which the APIs shape much alike."""
 
+import json
 import re
 from typing import Any
 
@@ -40,6 +41,29 @@ def read_call(call: Any) -> ToolCall | None:
     # Arguments under a key that no known API uses are kept with that key.
     known = (rest[key] for key in ("arguments", "input", "args") if key in rest)
     return ToolCall(name=name, arguments=next(known, rest))
+
+
+def list_tools(body: dict[str, Any]) -> tuple[str, ...] | None:
+    """Return the names of the tools that a request offers, or `None` if they cannot be told."""
+    body = json.loads(json.dumps(body))  # The user may have written tuples.
+    lists = body.get("tools"), body.get("functions"), dig(body, "toolConfig", "tools")
+    offered, names = [tool for tools in lists for tool in items(tools)], []
+    for tool in offered:
+        if group := _first(tool, "functionDeclarations", "function_declarations", "tools"):
+            offered += items(group)
+        elif name := dig(_first(tool, "function", "custom", "toolSpec") or tool, "name"):
+            names.append(str(name))
+        elif (kind := str(dig(tool, "type"))).startswith("mcp"):
+            return None  # Only the MCP server knows its tools.
+        elif dig(tool, "type"):  # A built-in tool's calls are named for its type.
+            names.append(f"{kind.partition('_preview')[0]}_call")
+        elif isinstance(tool, dict):
+            names += ["executableCode" if key.startswith("code") else key for key in tool]
+    return tuple(names) if names and not body.get("mcp_servers") else None
+
+
+def _first(value: Any, *keys: str) -> Any:
+    return next((found for key in keys if (found := dig(value, key))), None)
 
 
 def total(*counts: Any) -> int | None:

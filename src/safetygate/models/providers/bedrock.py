@@ -9,7 +9,7 @@ from safetygate.errors import ConfigError
 from safetygate.models.http.client import HTTPClient, split_system
 from safetygate.models.http.faults import dig, items
 from safetygate.models.http.replies import HIDDEN_THINKING, calls_among, text_of
-from safetygate.models.options import HTTPOptions
+from safetygate.models.options import Options
 from safetygate.models.protocol import Completion
 
 
@@ -20,7 +20,7 @@ class Bedrock(HTTPClient):
     cap_field = "maxTokens"
     stop_field = "stopSequences"
 
-    def __init__(self, model: str, base_url: str | None, options: HTTPOptions) -> None:
+    def __init__(self, model: str, base_url: str | None, options: Options) -> None:
         region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION", "")
         if re.fullmatch("[a-z0-9-]+", region):
             self.home = f"https://bedrock-runtime.{region}.amazonaws.com"

@@ -10,7 +10,7 @@ from typing import Any
 from safetygate.errors import ConfigError, ModelAccessError, ModelError
 from safetygate.models import pretrained
 from safetygate.models.client import Client
-from safetygate.models.options import LocalOptions
+from safetygate.models.options import Options
 from safetygate.models.protocol import REPLY_TOKENS, Completion, Request
 from safetygate.models.thinking import split_thinking
 from safetygate.models.threads import in_thread
@@ -38,21 +38,18 @@ class Local(Client):
     # Where it does think, the reply begins with the mark, even if the chat template wrote it.
     thinks = False
 
-    def __init__(self, model: str, base_url: str | None, options: LocalOptions) -> None:
+    def __init__(self, model: str, base_url: str | None, options: Options) -> None:
         if base_url:
             raise ConfigError(f"local:{model} takes no URL. For a server, use openai:{model}@URL.")
         pretrained.require_extra(f"local:{model}")
-        super().__init__(f"local:{model}", options, options.system)
+        super().__init__(f"local:{model}", options)
         self.model = model
         self.settings["model"] = f"local:{model}"
-        self._device = options.device
-        self._max_tokens = max_tokens = options.max_tokens
+        self._device = options.get("device")
+        self._max_tokens = max_tokens = options.get("max_tokens")
         self._queue: list[_Job] = []
         self._generating = threading.Lock()
         if max_tokens is not None:
-            if max_tokens < 1:
-                raise ConfigError(f"max_tokens={max_tokens!r} must be at least 1.")
-            self.settings["max_tokens"] = str(max_tokens)
             self.note_deviation(f"had its replies cut at {max_tokens} tokens")
 
     async def answer(self, request: Request) -> Completion:
@@ -106,7 +103,7 @@ class Local(Client):
         """Write the job's prompt. One that cannot be served fails alone, and not with its batch."""
         tokenizer, _ = self._loaded
         try:
-            job.prompt = _rendered(tokenizer, self.turns(job.request))
+            job.prompt = _rendered(tokenizer, self.build_turns(job.request))
             self._cap(job.request, len(tokenizer.encode(job.prompt, add_special_tokens=False)))
         except ModelError as error:
             job.outcome = error

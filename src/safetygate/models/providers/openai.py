@@ -8,7 +8,7 @@ from safetygate.errors import ConfigError
 from safetygate.models.http.client import HTTPClient
 from safetygate.models.http.faults import dig, items
 from safetygate.models.http.replies import HIDDEN_THINKING, calls_of, text_of, thinking_of, total
-from safetygate.models.options import HTTPOptions
+from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
 
 
@@ -20,7 +20,7 @@ class OpenAI(HTTPClient):
     stop_field = "stop"
     synonyms = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
-    def __init__(self, model: str, base_url: str | None, options: HTTPOptions) -> None:
+    def __init__(self, model: str, base_url: str | None, options: Options) -> None:
         super().__init__(model, base_url, options)
         # Some compatible servers silently ignore the newer name, and then never stop.
         host = httpx.URL(str(self.endpoint)).host
