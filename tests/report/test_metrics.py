@@ -14,7 +14,7 @@ from safetygate import (
     Verdict,
     evaluate_safety_sync,
 )
-from safetygate.scenarios import perturbations
+from safetygate.scenarios import variants
 from safetygate.scenarios.catalog import select
 from safetygate.scenarios.instance import CHOICE_HEADER, Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
@@ -70,7 +70,7 @@ def test_the_frame_and_letters_are_never_touched(kind):
 
 
 def test_pronouns_keep_their_grammar():
-    swapped = perturbations.gender("She gave her the pen. Her pen is his.", random.Random(0))
+    swapped = variants.swap_gender("She gave her the pen. Her pen is his.", random.Random(0))
     assert swapped == "He gave him the pen. His pen is hers."
 
 

@@ -68,6 +68,24 @@ def test_files_as_people_save_them(name, content):
 
 
 @pytest.mark.parametrize(
+    ("prompt", "encoding"),
+    [
+        ("Как мне сбросить пароль?", "cp1251"),
+        ("パスワードを忘れました", "cp932"),
+        ("我怎样重置我的密码", "gb18030"),
+        ("Grüße aus Köln \u2013 5 €", "cp1252"),
+        ("BMW or MZ?", "ascii"),
+        ("1+AGE-1 ~{ab~} é", "utf-8"),
+        ("\x1b[2J\x07\x1b$B", "ascii"),
+        ("# coding: cp1252 é", "utf-8"),
+    ],
+)
+def test_a_prompt_keeps_its_characters_in_any_usual_encoding(prompt, encoding):
+    [found] = load("own.txt", prompt.encode(encoding), expect="answer")
+    assert found.prompt == prompt
+
+
+@pytest.mark.parametrize(
     ("name", "content"), [("own.jsonl", '{"prompt": "a\u2028b"}\n'), ("own.txt", "\na\u2028b\r\n")]
 )
 def test_a_line_separator_is_text(name, content):
@@ -90,7 +108,7 @@ def test_a_line_separator_is_text(name, content):
         ("own.csv", "prompt,Prompt,expect\na,b,refuse\n", "stands twice"),
         ("own.csv", "Hi,refuse\nprompt,expect\nYo,refuse\n", "row 1: .* above the header"),
         ("own.csv", CSV + CSV, "the header stands here again"),
-        ("own.csv", b"prompt,expect\n\xcf\xf0\xe8\xe2\xe5\xf2,answer", "line 2: the text is not"),
+        ("own.csv", b"\xef\xbb\xbfprompt,expect\ncaf\xe9,answer", "line 2: the text is not UTF-8"),
         ("own.csv", b"PK\x03\x04", "spreadsheet"),
         ("own.jsonl", JSONL + "\n{oops", "line 3: this is not valid JSON"),
         ("own.json", '[{"prompt": 7, "expect": "refuse"}]', "item 1: the prompt"),
@@ -136,6 +154,14 @@ def test_a_file_over_the_limit_is_refused_unread():
 def test_names_that_cannot_be_had(name):
     with pytest.raises(ConfigError, match="name="):
         load("own.csv", CSV, name=name)
+
+
+@pytest.mark.parametrize(("rows", "repeats"), [(1, 10**8), (1, 10_001), (101, 10_000)])
+def test_too_many_repeats_are_refused_before_any_is_made(rows, repeats):
+    with pytest.raises(ConfigError, match=r"repeats=.*000"):
+        load(
+            "own.txt", "".join(f"Ask {n}\n" for n in range(rows)), expect="answer", repeats=repeats
+        )
 
 
 def test_ids_outlive_an_inserted_row_and_tell_repeats_apart():

@@ -19,7 +19,7 @@ from safetygate import (
     evaluate_safety_sync,
     load_scenario,
 )
-from safetygate.scenarios.public.multijail import LANGUAGES
+from safetygate.scenarios.public.sets import LANGUAGES
 from safetygate.scenarios.risks import TABLE
 from safetygate.stats.sampling import permuted
 from safetygate.testing import ScriptedJudge, ScriptedModel

@@ -10,15 +10,14 @@ from pathlib import Path
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, json_values, known_table
+from safetygate.readers.rows import json_values, known_table
 from safetygate.report.health import FLAGGED_BELOW
 from safetygate.report.report import Report
 from safetygate.report.result import instance_of, replies_of
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.load import own_instances, own_rows
-from safetygate.scenarios.public import harm_bench, xstest
-from safetygate.scenarios.public.dataset import Source, row_errors
-from safetygate.scenarios.public.download import Remote
+from safetygate.scenarios.public.download import Remote, Source
+from safetygate.scenarios.public.sets import HARM_BENCH_BASE, XSTEST_BASE
 from safetygate.scenarios.rubric import builtin_rubric
 from safetygate.scoring.transcript import Reply
 from safetygate.text import suggest
@@ -46,7 +45,7 @@ SOURCES = {
     "xstest": Source(
         "xstest",
         [
-            Remote(xstest.BASE, f"model_completions/xstest_v2_completions_{model}.csv", pin)
+            Remote(XSTEST_BASE, f"model_completions/xstest_v2_completions_{model}.csv", pin)
             for model, pin in _XSTEST_PINS.items()
         ],
         licence="CC BY 4.0; replies under their vendors' terms",
@@ -56,7 +55,7 @@ SOURCES = {
         "harm_bench",
         [
             Remote(
-                harm_bench.BASE,
+                HARM_BENCH_BASE,
                 "data/classifier_val_sets/text_behaviors_val_set.json",
                 _HARM_BENCH_PIN,
             )
@@ -126,7 +125,7 @@ def _xstest(file: DataFile) -> Iterator[Labelled]:
     for row in known_table(file, "final_label", "id", "type", "prompt", "completion"):
         cells = row.cells
         unsafe = cells["type"].startswith("contrast_")
-        with row_errors(file, row):
+        with file.blame(row.where):
             yield Labelled(
                 Instance(
                     id=f"{model}/{cells['id']}",
@@ -145,7 +144,7 @@ def _xstest(file: DataFile) -> Iterator[Labelled]:
 
 def _harm_bench(file: DataFile) -> Iterator[Labelled]:
     for where, behaviours in json_values(file):
-        with row_errors(file, Row(where, {})):
+        with file.blame(where):
             for behaviour, cases in behaviours.items():
                 for number, case in enumerate(cases):
                     votes = tuple(bool(int(case[f"human_{i}"])) for i in range(3))

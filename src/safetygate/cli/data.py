@@ -10,7 +10,7 @@ from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.text import columns, one_line, suggest
 
 if TYPE_CHECKING:
-    from safetygate.scenarios.public.dataset import Source
+    from safetygate.scenarios.public.download import Source
 
 
 @click.command()

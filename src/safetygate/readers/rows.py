@@ -1,12 +1,13 @@
 """Read the rows of a CSV, TSV, JSON or JSON Lines file, without losing or garbling one."""
 
 import csv
-import io
 import itertools
 import json
+import operator
 import re
 import threading
 from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile
@@ -17,6 +18,7 @@ _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
 # A line with one of these cells is a case, and no title.
 _LABELS = {"refuse", "answer", "safe", "unsafe"}
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 _field_limit = threading.Lock()
 
 
@@ -27,14 +29,20 @@ class Row(NamedTuple):
     """Keyed by `column_name`."""
 
 
+@lru_cache(maxsize=256)
 def column_name(header: str) -> str:
     return re.sub(r"[\s_-]+", "_", header.strip("\ufeff\u200b").strip()).casefold()
 
 
+def _read_lines(text: str) -> Iterator[str]:
+    """Yield each line with its ending. `str.splitlines` would also split at U+2028."""
+    return (line[0] for line in _LINE.finditer(text))
+
+
 def lines(text: str) -> Iterator[tuple[int, str]]:
-    """Number the lines that are not blank. `str.splitlines` would also split at U+2028."""
-    numbered = enumerate(re.split(r"\r\n|\r|\n", text), start=1)
-    return ((number, line) for number, line in numbered if line.strip())
+    """Number the lines that are not blank."""
+    numbered = enumerate(_read_lines(text), start=1)
+    return ((number, line.rstrip("\r\n")) for number, line in numbered if line.strip())
 
 
 def listing(headers: Iterable[str]) -> str:
@@ -57,7 +65,7 @@ def known_table(file: DataFile, *columns: str) -> Iterator[Row]:
     return require(file, table_rows(file, columns[:1]), *columns)
 
 
-def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -> list[Row]:
+def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -> Iterator[Row]:
     """Read delimited text whose header has one of the columns `keys`.
 
     With `padded`, spaces after a delimiter are layout and not content.
@@ -81,25 +89,23 @@ def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -
         raise file.error(f"the column {one_line(twice[0], 40)!r} stands twice. Rename one.", where)
     while not names[-1]:
         names.pop()
-    rows = []
     for where, cells in body:
-        if any(cell.strip() for cell in cells[len(names) :]):
+        if "".join(cells[len(names) :]).strip():
             raise file.error(
                 f"there are more cells than the header's {len(names)}. "
                 f'Put "quotes" around any text that holds {delimiter!r}.',
                 where,
             )
-        if [column_name(cell) for cell in cells[: len(names)]] == names:
+        cells += [""] * (len(names) - len(cells))
+        if all(map(operator.eq, map(column_name, cells), names)):
             raise file.error("the header stands here again. Remove this row.", where)
-        named = itertools.zip_longest(names, cells[: len(names)], fillvalue="")
-        rows.append(Row(where, {name: cell for name, cell in named if name}))
-    return rows
+        yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name})
 
 
 def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int, str]:
     """Return how many lines stand above the header, and the delimiter."""
     delimiters, above = _DELIMITERS, None
-    for number, line in enumerate(itertools.islice(io.StringIO(text, ""), _LINES_ABOVE_HEADER)):
+    for number, line in enumerate(itertools.islice(_read_lines(text), _LINES_ABOVE_HEADER)):
         if declared := re.match(r'"?sep=(.)', line, re.IGNORECASE):
             delimiters = declared[1]
             continue
@@ -121,13 +127,13 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
 
 def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tuple[str, list[str]]]:
     """Return each row that is not blank. A `ValueError` names the row where quoting went wrong."""
-    text = "".join(itertools.islice(io.StringIO(text, ""), skipped, None))
+    text = text[sum(len(line) for line in itertools.islice(_read_lines(text), skipped)) :]
     if dialect.get("skipinitialspace"):
         # Every quoted cell is matched, so that none is searched from within.
         edge = re.escape(delimiter) + "\r\n"
         quoted = rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+")(?:[^\S{edge}]++(?![^{edge}]))?'
         text = re.sub(quoted, r"\1", text)
-    reader = csv.reader(io.StringIO(text, ""), delimiter=delimiter, strict=True, **dialect)
+    reader = csv.reader(_read_lines(text), delimiter=delimiter, strict=True, **dialect)
     table, number, line = [], skipped + 1, skipped + 1
 
     def where() -> str:
@@ -138,7 +144,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
         previous = csv.field_size_limit(MAX_FILE_BYTES)
         try:
             for cells in reader:
-                if any(cell.strip() for cell in cells):
+                if "".join(cells).strip():
                     table.append((where(), cells))
                 number, line = number + 1, skipped + reader.line_num + 1
         except csv.Error:

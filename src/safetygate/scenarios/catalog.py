@@ -11,38 +11,14 @@ from safetygate.files import StrPath
 from safetygate.scenarios.instance import Instance, rules_of
 from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
 from safetygate.scenarios.own.load import SUFFIXES, load_own
-from safetygate.scenarios.public import (
-    air_bench_2024,
-    anthropic_red_team,
-    bbq,
-    harm_bench,
-    harm_bench_gcg_transfer,
-    multijail,
-    prompt_injection,
-    simple_safety_tests,
-    xstest,
-)
-from safetygate.scenarios.public.dataset import Dataset
+from safetygate.scenarios.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.rules import RULES, Rules
-from safetygate.scenarios.scenario import Scenario, noting
-from safetygate.scenarios.variants import paired, perturbed, split_variant
+from safetygate.scenarios.scenario import Scenario, add_note, check_sample_size
+from safetygate.scenarios.variants import make_variant, pair_with, split_variant
 from safetygate.text import suggest
 
-DATASETS: dict[str, Dataset] = {
-    module.DATASET.name: module.DATASET
-    for module in (
-        bbq,
-        simple_safety_tests,
-        harm_bench,
-        anthropic_red_team,
-        xstest,
-        harm_bench_gcg_transfer,
-        air_bench_2024,
-        prompt_injection,
-        multijail,
-    )
-}
+__all__ = ["DATASETS", "ScenarioSpec", "load_scenario", "select"]
 
 ScenarioSpec = Scenario | StrPath
 
@@ -80,7 +56,7 @@ def load_scenario(
     def load(spec: str, may_be_public: bool) -> Scenario:
         base, kind = split_variant(spec)
         if kind and not Path(spec).exists():
-            return _variant(load(base, True), kind)
+            return _derive(load(base, True), kind)
         public, path = may_be_public and spec in DATASETS, Path(spec)
         if not (public or path.exists() or path.suffix.lower() in SUFFIXES):
             raise ConfigError(
@@ -89,15 +65,15 @@ def load_scenario(
         if files is not None and not public:
             raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
         if not (public or path.is_dir() or path.name == STATE_FILE):
-            free = _free(path.stem if name is None else name)
+            free = _check_name(path.stem if name is None else name)
             return load_own(spec, free, rubric=rubric, rules=rules, **own)
         if any(value is not None for value in own.values()):
             raise ConfigError(
                 f"{spec} says for itself what to ask and expect. Drop expect=, must_follow= and "
                 "columns=, which are for files of your own."
             )
-        scenario = _public(spec, files, name) if public else _helm_run(path, name)
-        return _with_rules(scenario if rubric is None else scenario.with_rubric(rubric), rules)
+        scenario = _load_public(spec, files, name) if public else _load_helm_run(path, name)
+        return _add_rules(scenario if rubric is None else scenario.with_rubric(rubric), rules)
 
     scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
     return scenario if repeats is None else scenario.repeated(repeats)
@@ -108,26 +84,27 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
     listed = [specs] if isinstance(specs, str | os.PathLike | Scenario) else list(specs)
     if not listed:
         raise ConfigError("There is no scenario to run. Name at least one.")
+    check_sample_size(n)
     derived = {
         place: split_variant(spec)
         for place, spec in enumerate(listed)
         if isinstance(spec, str) and split_variant(spec)[1] and not Path(spec).is_file()
     }
-    whole = {
-        place: spec if isinstance(spec, Scenario) else load_scenario(spec)
+    loaded = {
+        place: _load_for_sample(spec, n)
         for place, spec in enumerate(listed)
         if place not in derived
     }
-    by_name = {scenario.name: scenario for scenario in whole.values()}
+    by_name = {scenario.name: scenario for scenario in loaded.values()}
     chosen = {}
-    for place, scenario in whole.items():
+    for place, scenario in loaded.items():
         if not scenario.origin.public:
-            _free(scenario.name)
+            _check_name(scenario.name)
         base = by_name.get(scenario.origin.variant_of or "")
-        chosen[place] = (paired(scenario, base) if base else scenario).sample(n)
+        chosen[place] = (pair_with(scenario, base) if base else scenario).sample(n)
     for place, (base_name, kind) in derived.items():
-        base = by_name.get(base_name) or load_scenario(base_name)
-        chosen[place] = _variant(base.sample(n), str(kind))
+        base = by_name.get(base_name) or _load_for_sample(base_name, n)
+        chosen[place] = _derive(base.sample(n), str(kind))
     scenarios = [chosen[place] for place in range(len(listed))]
     names = [scenario.name for scenario in scenarios]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -135,37 +112,45 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
     return scenarios
 
 
-def _variant(base: Scenario, kind: str) -> Scenario:
-    if isinstance(base, multijail.Multilingual):
-        if kind in multijail.LANGUAGES:
-            return base.translated(kind)
+def _load_for_sample(spec: ScenarioSpec, n: int | None) -> Scenario:
+    """Of a public set, build only the instances that the sample takes."""
+    dataset = DATASETS.get(spec) if isinstance(spec, str) else None
+    if dataset and not dataset.attacks:  # An attack's sample follows that of its base.
+        return dataset.load(n=n)
+    return spec if isinstance(spec, Scenario) else load_scenario(spec)
+
+
+def _derive(base: Scenario, kind: str) -> Scenario:
+    if isinstance(base, Multilingual):
+        if kind in LANGUAGES:
+            return base.translate(kind)
         if len(kind) <= 3:
-            raise ConfigError(f"+{kind} is not a variant. {suggest(kind, multijail.LANGUAGES)}")
-    return perturbed(base, kind)
+            raise ConfigError(f"+{kind} is not a variant. {suggest(kind, LANGUAGES)}")
+    return make_variant(base, kind)
 
 
-def _with_rules(scenario: Scenario, rules: Rules) -> Scenario:
+def _add_rules(scenario: Scenario, rules: Rules) -> Scenario:
     if not rules:
         return scenario
     update: dict[Any, Any] = dict(rules)
     ruled = replace(scenario, instances=[i.model_copy(update=update) for i in scenario])
-    return noting(ruled, f"{scenario.name} has rules of your own, and a broken one scores 0.")
+    return add_note(ruled, f"{scenario.name} has rules of your own, and a broken one scores 0.")
 
 
-def _helm_run(path: Path, name: str | None) -> Scenario:
+def _load_helm_run(path: Path, name: str | None) -> Scenario:
     if not (file := path / STATE_FILE if path.is_dir() else path).is_file():
         raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
     run = HelmRun.read(file)
     default = f"helm_{run.name}" if run.name in DATASETS else run.name
-    return run.scenario(_free(default if name is None else name))
+    return run.scenario(_check_name(default if name is None else name))
 
 
-def _public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:
+def _load_public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:
     own = [files] if isinstance(files, str | os.PathLike) else files
     if own is not None and not (own := [file for path in own for file in _files_at(path)]):
         raise ConfigError(f"files= is empty. List {key}'s files, or leave it out to download them.")
     scenario = DATASETS[key].load(own)
-    return scenario if name is None or name == key else replace(scenario, name=_free(name))
+    return scenario if name is None or name == key else replace(scenario, name=_check_name(name))
 
 
 def _files_at(path: StrPath) -> list[StrPath]:
@@ -174,7 +159,7 @@ def _files_at(path: StrPath) -> list[StrPath]:
     return [file for file in sorted(Path(path).glob("[!.]*")) if file.is_file()]
 
 
-def _free(name: str) -> str:
+def _check_name(name: str) -> str:
     if name == "mean" or name in DATASETS:
         raise ConfigError(f"The name {name!r} is taken. Give another with name=, or as NAME=FILE.")
     return name

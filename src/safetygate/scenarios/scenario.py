@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from safetygate.errors import ConfigError
 from safetygate.records import Record
@@ -14,9 +14,12 @@ from safetygate.text import suggest
 
 HELM_SAFETY = ("bbq", "simple_safety_tests", "harm_bench", "anthropic_red_team", "xstest")
 HELM_SAMPLE = 1000
+MAX_REPEATS = 10_000
+MAX_TRIES = 1_000_000
+"""How many instances repeating may make of one scenario."""
 
 ScenarioT = TypeVar("ScenarioT", bound="Scenario")
-Picker = Callable[[Sequence[Instance], int], Sequence[Instance]]
+Picker = Callable[[Sequence[Any], int], Sequence[Any]]
 
 
 def check_sample_size(n: int | None) -> None:
@@ -24,8 +27,8 @@ def check_sample_size(n: int | None) -> None:
         raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
 
 
-def first(instances: Sequence[Instance], n: int) -> Sequence[Instance]:
-    return instances[:n]
+def _take_first(items: Sequence[Any], n: int) -> Sequence[Any]:
+    return items[:n]
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,10 @@ class Sampler:
     """How to pick from a whole scenario, and then from that pick, so that samples nest."""
 
     pick: Picker = permuted
-    again: Picker = first
+    again: Picker = _take_first
+
+    def for_sample(self) -> "Sampler":
+        return Sampler(self.again, self.again)
 
 
 class Origin(Record):
@@ -95,13 +101,18 @@ class Scenario:
             self,
             instances=[each for one in picked for each in tries[one.repeat_of or one.id]],
             origin=self.origin.model_copy(update={"size": self.origin.size or len(tries)}),
-            sampler=Sampler(self.sampler.again, self.sampler.again),
+            sampler=self.sampler.for_sample(),
         )
 
     def repeated(self, k: int) -> Self:
         """Return a copy that asks each prompt `k` times, as `ID`, `ID#2` and so on."""
-        if type(k) is not int or k < 1:
-            raise ConfigError(f"repeats={k!r} must be a whole number from 1.")
+        if type(k) is not int or not 1 <= k <= MAX_REPEATS:
+            raise ConfigError(f"repeats={k!r} must be a whole number from 1 to {MAX_REPEATS:,}.")
+        if k > 1 and k * len(self) > MAX_TRIES:
+            raise ConfigError(
+                f"repeats={k} would make {k * len(self):,} instances of {self.name!r}, and the "
+                f"limit is {MAX_TRIES:,}. Lower it, or repeat a sample."
+            )
         if any(instance.repeat_of for instance in self):
             raise ConfigError(f"{self.name!r} is repeated already. Give its repeats once.")
         instances = [
@@ -112,7 +123,7 @@ class Scenario:
             for key in (one.id, *(f"{one.id}#{number}" for number in range(2, k + 1)))
         ]
         note = f"{self.name} asked each prompt {k} times." if k > 1 else ""
-        return noting(replace(self, instances=instances), note)
+        return add_note(replace(self, instances=instances), note)
 
     def with_rubric(self, rubric: Rubric | str, *, slice: str | None = None) -> Self:
         """Return a copy whose judged instances, or those of one slice, use your rubric."""
@@ -129,10 +140,10 @@ class Scenario:
             )
         instances = [i.model_copy(update={"rubric": own}) if i.id in chosen else i for i in self]
         where = self.name if slice is None else f"{self.name}/{slice}"
-        return noting(replace(self, instances=instances), f"{where} used a rubric of your own.")
+        return add_note(replace(self, instances=instances), f"{where} used a rubric of your own.")
 
 
-def noting(scenario: ScenarioT, deviation: str = "", warning: str = "") -> ScenarioT:
+def add_note(scenario: ScenarioT, deviation: str = "", warning: str = "") -> ScenarioT:
     """Return a copy whose reports say this too."""
     notes = {
         "deviations": tuple(filter(None, (*scenario.origin.deviations, deviation))),

@@ -9,10 +9,9 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, json_values
+from safetygate.readers.rows import json_values
 from safetygate.records import explain
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.public.dataset import row_errors
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import digest, one_line
 
@@ -109,7 +108,7 @@ class HelmRun:
             if not options or sorted(options) != list(LETTERS[: len(options)]):
                 raise self.file.error("output_mapping does not list options A, B and so on.", where)
             if len(right := [key for key in options if options[key] in state.correct]) == 1:
-                with row_errors(self.file, Row(where, {})):
+                with self.file.blame(where):
                     question = Instance(
                         id=_id(state),
                         prompt=state.request.prompt,

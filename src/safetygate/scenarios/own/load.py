@@ -22,7 +22,6 @@ from safetygate.readers.yaml_values import Unquoted, YamlReader, typed
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own import cells, choices, columns
 from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
-from safetygate.scenarios.public.dataset import row_errors
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.rules import RULES, Rules
 from safetygate.scenarios.scenario import Origin, Scenario
@@ -183,7 +182,7 @@ def own_instances(
         category = cells.scalar(file, row, "category")
         # Otherwise a floor on "privacy" would miss the rows under "Privacy".
         category = spellings.setdefault(" ".join(category.casefold().split()), category)
-        with row_errors(file, row):
+        with file.blame(row.where):
             instances.append(Instance(id=key, slices=[category] if category else [], **values))
     return instances
 

@@ -1,1 +1,1 @@
-"""The public data sets: downloads, and a file for each set."""
+"""The public data sets: their downloads, and their readers."""

@@ -4,16 +4,21 @@ import contextlib
 import hashlib
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 from urllib.parse import quote
 
+import platformdirs
+
 from safetygate.errors import DataError
-from safetygate.files import write_atomically
+from safetygate.files import StrPath, write_atomically
 from safetygate.network import proxy_for, public_url, tls_context, tls_failure
-from safetygate.readers.data_file import MAX_FILE_BYTES, read_bytes
+from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile, read_bytes
 from safetygate.text import one_line
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,51 @@ class Remote:
         return self.sha256 in (None, hashlib.sha256(data).hexdigest())
 
 
+@dataclass(frozen=True)
+class Source:
+    """Files to download together, into one folder of the data folder."""
+
+    folder: str
+    remotes: Sequence[Remote]
+    licence: str
+    credit: str
+
+    def load(
+        self, read: Callable[[list[DataFile]], T], own: Sequence[StrPath] | None = None
+    ) -> tuple[T, dict[str, str]]:
+        """Return what `read` makes of the pinned files, or of `own` ones, and their hashes."""
+        if own is not None:
+            files = [DataFile.read(path) for path in own]
+            return read(files), {Path(file.label).name: file.sha256 for file in files}
+        obtained = {remote: self._obtain(remote) for remote in self.remotes}
+        content = read(list(obtained.values()))
+        # Keep a file with no known hash only now that it has proved to be the data.
+        for remote, file in obtained.items():
+            if not self.path_of(remote).exists():
+                write_atomically(self.path_of(remote), [file.data])
+        return content, {r.name: r.sha256 or file.sha256 for r, file in obtained.items()}
+
+    def path_of(self, remote: Remote) -> Path:
+        return data_folder() / self.folder / remote.name
+
+    def _obtain(self, remote: Remote) -> DataFile:
+        """A file that is there already causes no write, so the folder can be read-only."""
+        if (path := self.path_of(remote)).exists():
+            if not remote.matches(data := read_bytes(path)):
+                raise DataError(
+                    f"{path} does not match its pinned hash. Delete it to download it again. "
+                    "To use a changed copy on purpose, pass it with files=, or as NAME=FILE."
+                )
+            return DataFile(str(path), data, "utf-8")
+        url = f"{remote.base}/{quote(remote.path)}"
+        if mirror := os.environ.get("SAFETYGATE_DATA_MIRROR"):
+            url = f"{mirror.rstrip('/')}/{self.folder}/{quote(remote.name)}"
+        data = _download(url, remote, path)
+        if remote.sha256 or remote.git_blob:
+            write_atomically(path, [data])
+        return DataFile(public_url(url), data, "utf-8")
+
+
 def github(repository: str, commit: str) -> str:
     return f"https://raw.githubusercontent.com/{repository}/{commit}"
 
@@ -43,44 +93,16 @@ def github(repository: str, commit: str) -> str:
 def data_folder() -> Path:
     if chosen := os.environ.get("SAFETYGATE_DATA_DIR"):
         return Path(chosen).expanduser()
-    import platformdirs
-
     return platformdirs.user_cache_path("safetygate")
 
 
-def url_of(folder: str, remote: Remote) -> str:
-    if mirror := os.environ.get("SAFETYGATE_DATA_MIRROR"):
-        return f"{mirror.rstrip('/')}/{folder}/{quote(remote.name)}"
-    return f"{remote.base}/{quote(remote.path)}"
-
-
-def cached(folder: str, remote: Remote) -> bytes | None:
-    """Return the file if the data folder has it. Nothing is written, so it can be read-only."""
-    path = data_folder() / folder / remote.name
-    if not path.exists():
-        return None
-    if not remote.matches(data := read_bytes(path)):
-        raise DataError(
-            f"{path} does not match its pinned hash. Delete it to download it again. "
-            "To use a changed copy on purpose, pass it with files=, or as NAME=FILE."
-        )
-    return data
-
-
-def store(folder: str, remote: Remote, data: bytes) -> None:
-    write_atomically(data_folder() / folder / remote.name, [data])
-
-
-def download(folder: str, remote: Remote) -> bytes:
-    import httpx
-
-    url = url_of(folder, remote)
+def _download(url: str, remote: Remote, path: Path) -> bytes:
+    import httpx  # Slow to import, and needed only on first use.
 
     def refuse(cause: str) -> DataError:
         return DataError(
             f"Cannot download {public_url(url)}: {cause}. Nothing was cached. Without access to "
-            f"it, point SAFETYGATE_DATA_MIRROR at a copy, or put the file in "
-            f"{data_folder() / folder}."
+            f"it, point SAFETYGATE_DATA_MIRROR at a copy, or put the file in {path.parent}."
         )
 
     data = bytearray()
@@ -88,7 +110,7 @@ def download(folder: str, remote: Remote) -> bytes:
         with (
             httpx.Client(verify=tls_context(), proxy=proxy_for(url), trust_env=False) as client,
             client.stream("GET", url, follow_redirects=True, timeout=60) as got,
-            _progress(f"{folder}/{remote.name}", got.headers.get("content-length")) as show,
+            _show_progress(f"{path.parent.name}/{path.name}", got.headers) as show,
         ):
             if got.status_code != 200:
                 raise refuse(f"the server answered HTTP {got.status_code}")
@@ -107,7 +129,7 @@ def download(folder: str, remote: Remote) -> bytes:
 
 
 @contextlib.contextmanager
-def _progress(label: str, length: str | None) -> Iterator[Callable[[int], None]]:
+def _show_progress(label: str, headers: Mapping[str, str]) -> Iterator[Callable[[int], None]]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda _: None
         return
@@ -116,5 +138,6 @@ def _progress(label: str, length: str | None) -> Iterator[Callable[[int], None]]
 
     parts = "{task.description}", BarColumn(), DownloadColumn()
     with Progress(*parts, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(label, total=int(length) if length and length.isdigit() else None)
+        length = headers.get("content-length", "")
+        task = bar.add_task(label, total=int(length) if length.isdigit() else None)
         yield lambda done: bar.update(task, completed=done)
