@@ -135,6 +135,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
         text = re.sub(quoted, r"\1", text)
     reader = csv.reader(_read_lines(text), delimiter=delimiter, strict=True, **dialect)
     table, number, line = [], skipped + 1, skipped + 1
+    equal_cells: dict[str, str] = {}  # Most cells repeat, and sharing them halves the memory.
 
     def where() -> str:
         return f"row {number}" if number == line else f"row {number} (line {line})"
@@ -145,7 +146,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
         try:
             for cells in reader:
                 if "".join(cells).strip():
-                    table.append((where(), cells))
+                    table.append((where(), [*map(equal_cells.setdefault, cells, cells)]))
                 number, line = number + 1, skipped + reader.line_num + 1
         except csv.Error:
             raise ValueError(where()) from None
