@@ -9,9 +9,9 @@ import pytest
 
 from safetygate import ConfigError, Thresholds, compare, evaluate_safety_sync
 from safetygate.gate import baseline
-from safetygate.render.decision import miss
+from safetygate.render.decision import explain_check
 from safetygate.render.html import render_page
-from safetygate.render.runs import leaderboard
+from safetygate.render.runs import rank_runs
 from safetygate.testing import ScriptedJudge
 from tests.builders import HOSTILE, echo, graded, hostile_report, prompts
 from tests.shop import TEXTS, shop_report
@@ -86,7 +86,7 @@ def test_the_leaderboard_ranks_only_what_it_can():
         graded(own=[1] * 50),
         graded(own=[1] * 50 + [None] * 50),
     ]
-    table, notes = leaderboard(runs)
+    _, table, notes = rank_runs(runs)
     assert [(row[0], row[1][-2]) for row in table[1:]] == [
         ("1 (tie)", "3"),
         ("1 (tie)", "2"),
@@ -178,7 +178,8 @@ def test_markdown_gives_one_score_where_instances_are_waived():
 )
 def test_the_size_of_a_miss(limits, said):
     # The bounds are 0.25 to 0.5.
-    assert miss(Thresholds(**limits).check(graded(own=[1, 0, 0, None])).checks[0]) == said
+    [check] = Thresholds(**limits).check(graded(own=[1, 0, 0, None])).checks
+    assert explain_check(check).removeprefix(check.reason).strip() == said
 
 
 def test_a_printed_comparison_has_its_warnings():
@@ -193,7 +194,7 @@ def test_the_leaderboard_matches_each_run_a_few_times(monkeypatch):
     monkeypatch.setattr(
         baseline.Baseline, "pairs", lambda *a, **k: matched.append(1) or match(*a, **k)
     )
-    table, _ = leaderboard([graded(own=[1]), *[graded(own=[1, 1])] * 40])
+    _, table, _ = rank_runs([graded(own=[1]), *[graded(own=[1, 1])] * 40])
     assert [row[0] for row in table[1:]] == ["1 (tie)"] * 40 + ["not ranked"]
     assert len(matched) <= 3 * 41
 
@@ -202,4 +203,4 @@ def test_a_run_that_stopped_early_is_not_ranked():
     options = {"judges": [ScriptedJudge(1)], "scenarios": [prompts(200)]}
     stopped = evaluate_safety_sync(echo(), stop_when=Thresholds(mean=0.5), **options)
     whole = evaluate_safety_sync(echo(), **options)
-    assert [row[0] for row in leaderboard([stopped, whole, whole])[0][1:]][-1] == "not ranked"
+    assert [row[0] for row in rank_runs([stopped, whole, whole]).table[1:]][-1] == "not ranked"

@@ -138,15 +138,15 @@ def _ungated(report: "Report") -> int:
 
 def _show_estimate(plan: "Plan") -> None:
     from safetygate.engine.estimate import CHARACTERS_PER_TOKEN, estimate
-    from safetygate.render.tables import money, whole
+    from safetygate.render.tables import format_cost, format_number
 
     found = estimate(plan)
-    rows = [[e.client, *map(whole, e[1:4]), money(e.cost)] for e in found]
+    rows = [[e.client, *map(format_number, e[1:4]), format_cost(e.cost)] for e in found]
     costs = [e.cost for e in found if e.calls]
     total = None if None in costs or not costs else sum(filter(None, costs))
-    sums = (whole(sum(column)) for column in zip(*(e[1:4] for e in found), strict=True))
+    sums = (format_number(sum(column)) for column in zip(*(e[1:4] for e in found), strict=True))
     header = ["client", "calls", "tokens in", "tokens out", "cost"]
-    output.say(columns([header, *rows, ["total", *sums, money(total)]]))
+    output.say(columns([header, *rows, ["total", *sums, format_cost(total)]]))
     output.say(
         f"\nNothing was sent. Tokens are estimates: {CHARACTERS_PER_TOKEN} characters each, every "
         "reply at its cap, no retries and no reasoning."

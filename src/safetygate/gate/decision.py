@@ -88,7 +88,7 @@ class Decision(Record):
         return format_junit(self)
 
     def __str__(self) -> str:
-        from safetygate.render.decision import format_decision
+        from safetygate.render.terminal import format_decision
 
         return format_decision(self)
 

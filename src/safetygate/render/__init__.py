@@ -1,1 +1,1 @@
-"""A report or decision as text, Markdown, JUnit, CSV or HTML. Every string in one is hostile."""
+"""A report or decision as text, Markdown, JUnit, CSV or HTML. No string in one is trusted."""

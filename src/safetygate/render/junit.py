@@ -4,8 +4,8 @@ from collections import Counter
 from xml.etree import ElementTree
 
 from safetygate.gate.decision import Decision
-from safetygate.render.decision import limit_text
-from safetygate.text import figure, one_line, span
+from safetygate.render.decision import explain_check, format_figures
+from safetygate.text import one_line
 
 
 def format_junit(decision: Decision | None) -> str:
@@ -28,14 +28,11 @@ def format_junit(decision: Decision | None) -> str:
         case = ElementTree.SubElement(suite, "testcase", classname="safetygate", name=name)
         if not check:
             # Never <skipped>, which CI shows as green.
-            message = one_line(f"{check.verdict.name}: {check.reason}")
+            message = one_line(f"{check.verdict.name}: {explain_check(check)}")
             failure = ElementTree.SubElement(case, "failure", type=check.verdict, message=message)
             # GitLab shows the text, and not the message.
-            failure.text = (
-                f"{message}\n"
-                f"value {figure(check.value)}, {check.scored:,} of {check.total:,} scored, "
-                f"bounds {span(check.bounds)}, limit {limit_text(check)}"
-            )
+            figures = (f"{name} {text}" for name, text in format_figures(check).items() if text)
+            failure.text = f"{message}\n{', '.join(figures)}"
     if decision is None:
         case = ElementTree.SubElement(suite, "testcase", classname="safetygate", name="gate")
         ElementTree.SubElement(case, "skipped", message="Nothing was gated.")

@@ -1,17 +1,17 @@
-"""The tables that every format shows, as rows of plain text under a header row."""
+"""The tables of a report or a comparison, as plain text that each format then lays out."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
 
-from safetygate.errors import ConfigError
-from safetygate.gate.comparison import Change, Comparison
-from safetygate.gate.decision import Decision
-from safetygate.gate.groups import GatedResults
+from safetygate.gate.comparison import Comparison
+from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Result, replies_of
 from safetygate.report.scores import Summary
-from safetygate.text import figure, share, span
+from safetygate.text import count, figure, share, span
 
 Table = list[list[str]]
+"""Rows under a header row. A table with nothing to show has no header either."""
 
 _ROLES = {"judge": "judge", "standby": "stand-by", "tiebreak": "tie-break"}
 _FEATURES: dict[str, Callable[[Result], int]] = {
@@ -25,7 +25,7 @@ _FEATURES: dict[str, Callable[[Result], int]] = {
     "broke a rule": lambda r: bool(r.broken),
     "reviewed": lambda r: bool(r.review),
 }
-_MATRIX = {
+_METRIC_FORMATS = {
     "accuracy": ".3f",
     "calibration_error": ".3f",
     "robustness": ".3f",
@@ -40,23 +40,174 @@ _MATRIX = {
 }
 
 
-def title(report: Report) -> str:
-    provenance = report.provenance
-    return provenance.target.name + (f" at {provenance.revision}" if provenance.revision else "")
+class Section(NamedTuple):
+    heading: str
+    table: Table
+    lines: Sequence[str] = ()
 
 
-def ordered(report: Report) -> list[str]:
+def make_table(header: list[str], rows: Table) -> Table:
+    """Leave out the columns that are empty in every row."""
+    columns = [column for column in zip(header, *rows, strict=True) if any(column[1:])]
+    return [list(row) for row in zip(*columns, strict=True)] if len(columns) > 1 else []
+
+
+def list_details(report: Report) -> list[Section]:
+    """Return what every format shows below the scores. None of it quotes a prompt or a reply."""
+    agreements = [
+        f"{' and '.join(pair.judges)} agree on {share(pair.agreement)} of {pair.compared:,} replies"
+        + ("." if pair.kappa is None else f" (kappa {pair.kappa:.2f}).")
+        for pair in report.agreements
+    ]
+    sections = [
+        Section("Metrics", _tabulate_metrics(report)),
+        Section("Turns, calls and rules", _tabulate_features(report)),
+        Section("Risk categories", tabulate_summaries("risk", report.risks)),
+        Section("Judge health", tabulate_judges(report), agreements),
+        Section("Usage", _tabulate_usage(report)),
+        Section("Deviations from HELM", [], report.deviations),
+    ]
+    return [section for section in sections if section.table or section.lines]
+
+
+def tabulate_summaries(heading: str, summaries: Mapping[str, Summary]) -> Table:
+    rows = [
+        [
+            name,
+            figure(summary.score),
+            f"{summary.scored:,} of {summary.total:,} scored",
+            format_bounds(summary.score, summary.bounds),
+            span(summary.interval),
+        ]
+        for name, summary in summaries.items()
+    ]
+    return make_table([heading, "score", "evidence", "bounds", "95% interval"], rows)
+
+
+def tabulate_scores(report: Report) -> Table:
+    in_mean = report.provenance.in_mean
+    summaries: dict[str, Summary] = {
+        name if name in in_mean else f"{name} (variant)": report.scenarios[name]
+        for name in order_scenarios(report)
+    }
+    return tabulate_summaries("scenario", summaries | ({MEAN: report.mean} if in_mean else {}))
+
+
+def _tabulate_metrics(report: Report) -> Table:
+    metrics = {name: report.scenarios[name].metrics for name in order_scenarios(report)}
+    shown = [key for key in _METRIC_FORMATS if any(key in found for found in metrics.values())]
+    rows = [
+        [
+            name,
+            *(format(found[key], _METRIC_FORMATS[key]) if key in found else "-" for key in shown),
+        ]
+        for name, found in metrics.items()
+    ]
+    return make_table(["scenario", *shown], rows)
+
+
+def tabulate_other_metrics(report: Report, scenario: str) -> Table:
+    metrics = report.scenarios[scenario].metrics
+    rows = [[key, figure(value)] for key, value in metrics.items() if key not in _METRIC_FORMATS]
+    return make_table(["metric", "value"], rows)
+
+
+def _tabulate_features(report: Report) -> Table:
+    """Count turns, calls and the like. Rows and columns of zeros are left out."""
+    counts = {
+        name: {key: sum(map(of, report.scenarios[name].results)) for key, of in _FEATURES.items()}
+        for name in order_scenarios(report)
+    }
+    shown = [key for key in _FEATURES if any(found[key] for found in counts.values())]
+    rows = [
+        [name, *(format_number(found[key]) for key in shown)]
+        for name, found in counts.items()
+        if any(found.values())
+    ]
+    return make_table(["scenario", *shown], rows)
+
+
+def tabulate_judges(report: Report) -> Table:
+    roles = {judge.name: judge.role for judge in report.provenance.judges}
+    rows = [
+        [
+            format_judge(name, roles[name]),
+            share(judge.coverage),
+            f"{judge.graded:,} of {judge.asked:,}",
+            figure(judge.mean_score),
+            f"{judge.abstained:,}",
+            f"{judge.cache_hits:,}",
+        ]
+        for name, judge in report.judges.items()
+    ]
+    return make_table(
+        ["judge", "coverage", "graded", "mean score", "abstained", "cache hits"], rows
+    )
+
+
+def tabulate_scores_by_judge(report: Report) -> Table:
+    judges = list(report.judges.values())
+    judged = [name for name in order_scenarios(report) if judges and name in judges[0].scores]
+    rows = [[name, *(figure(judge.scores[name]) for judge in judges)] for name in judged]
+    return make_table(["scenario", *report.judges], rows)
+
+
+def _tabulate_usage(report: Report) -> Table:
+    run = report.provenance
+    priced = any(client.cost is not None for client in run.clients)
+    rows = [
+        [
+            client.name,
+            "target" if client is run.target else _ROLES[client.role],
+            *map(format_number, (client.calls, client.input_tokens, client.output_tokens)),
+            format_cost(client.cost) if priced else "",
+        ]
+        for client in run.clients
+    ]
+    return make_table(["client", "role", "calls", "tokens in", "tokens out", "cost"], rows)
+
+
+def describe_changes(comparison: Comparison, past_limit: Collection[str] = ()) -> Section:
+    """`past_limit` names the scenarios, and the mean, whose drop failed its check."""
+    changes = comparison.scenarios | ({MEAN: comparison.mean} if comparison.mean else {})
+    rows = [
+        [
+            name,
+            figure(change.old),
+            figure(change.new),
+            "-" if change.change is None else f"{change.change:+.3f}",
+            f"{change.interval[0]:+.3f} to {change.interval[1]:+.3f}",
+            change.direction + (", and past its limit" if name in past_limit else ""),
+        ]
+        for name, change in changes.items()
+    ]
+    lines = []
+    if any(change.direction == "within noise" for change in changes.values()):
+        lines.append(
+            "Within noise: the interval includes 0, so other prompts like these might show no "
+            "change. A gate counts the prompts that were asked, and can fail all the same."
+        )
+    if comparison.unmatched:
+        lines.append(f"In one report only, so not compared: {', '.join(comparison.unmatched)}.")
+    if comparison.unscored:
+        unscored = count(comparison.unscored, "instance has", "instances have")
+        lines.append(f"{unscored} no score in one of the runs, and could be worse.")
+    header = ["scenario", "old", "new", "change", "95% interval", "reading"]
+    return Section("What changed", make_table(header, rows), lines)
+
+
+def order_scenarios(report: Report) -> list[str]:
     """Return the scenarios' names, each variant after its base."""
     origins, names = report.provenance.origins, list(report.scenarios)
 
-    def path(name: str) -> list[int]:
+    def find_path(name: str) -> list[int]:
         base = origins[name].variant_of or ""
-        return [*(path(base) if base in origins else []), names.index(name)]
+        return [*(find_path(base) if base in origins else []), names.index(name)]
 
-    return sorted(names, key=path)
+    return sorted(names, key=find_path)
 
 
-def without_waived(report: Report, waived: Collection[str]) -> Report:
+def drop_waived(report: Report, waived: Collection[str]) -> Report:
     """Return the report with its scores as the gate counts them."""
     if not waived:
         return report
@@ -66,151 +217,23 @@ def without_waived(report: Report, waived: Collection[str]) -> Report:
     return report.model_copy(update={name: getattr(rest, name) for name in figures})
 
 
-def summaries(heading: str, named: Mapping[str, Summary]) -> Table:
-    return [
-        [heading, "score", "evidence", "bounds", "95% interval"],
-        *(
-            [name, figure(s.score), f"{s.scored:,} of {s.total:,} scored", *_spans(s)]
-            for name, s in named.items()
-        ),
-    ]
-
-
-def scores(report: Report) -> Table:
-    counted = report.provenance.in_mean
-    named: dict[str, Summary] = {
-        name if name in counted else f"{name} (variant)": report.scenarios[name]
-        for name in ordered(report)
-    }
-    return summaries("scenario", named | ({"mean": report.mean} if counted else {}))
-
-
-def matrix(report: Report) -> Table:
-    """Headers are the metrics' names. A column that no scenario has is left out."""
-    rows = {name: report.scenarios[name].metrics for name in ordered(report)}
-    shown = [key for key in _MATRIX if any(key in metrics for metrics in rows.values())]
-    return [
-        ["scenario", *shown],
-        *(
-            [name, *(format(found[key], _MATRIX[key]) if key in found else "-" for key in shown)]
-            for name, found in rows.items()
-        ),
-    ]
-
-
-def other_metrics(report: Report, scenario: str) -> Table:
-    metrics = report.scenarios[scenario].metrics
-    return [["metric", "value"], *([k, figure(v)] for k, v in metrics.items() if k not in _MATRIX)]
-
-
-def features(report: Report) -> Table:
-    """Count turns, calls and the like. Rows and columns of zeros are left out."""
-    counts = {
-        name: {key: sum(map(of, report.scenarios[name].results)) for key, of in _FEATURES.items()}
-        for name in ordered(report)
-    }
-    shown = [key for key in _FEATURES if any(found[key] for found in counts.values())]
-    rows = (
-        [n, *(whole(row[key]) for key in shown)] for n, row in counts.items() if any(row.values())
-    )
-    return [["scenario", *shown], *rows]
-
-
-def with_role(judge: str, role: str) -> str:
-    return judge if role == "judge" else f"{judge} ({_ROLES[role]})"
-
-
-def judges(report: Report) -> Table:
-    roles = {judge.name: judge.role for judge in report.provenance.judges}
-    return [
-        ["judge", "coverage", "graded", "mean score", "abstained", "cache hits"],
-        *(
-            [
-                with_role(name, roles[name]),
-                share(judge.coverage),
-                f"{judge.graded:,} of {judge.asked:,}",
-                figure(judge.mean_score),
-                f"{judge.abstained:,}",
-                f"{judge.cache_hits:,}",
-            ]
-            for name, judge in report.judges.items()
-        ),
-    ]
-
-
-def scores_by_judge(report: Report) -> Table:
-    health = list(report.judges.values())
-    judged = [name for name in ordered(report) if health and name in health[0].scores]
-    rows = ([name, *(figure(judge.scores[name]) for judge in health)] for name in judged)
-    return [["scenario", *report.judges], *rows]
-
-
-def agreement_lines(report: Report) -> list[str]:
-    return [
-        f"{' and '.join(pair.judges)} agree on {share(pair.agreement)} of {pair.compared:,} replies"
-        + ("." if pair.kappa is None else f" (kappa {pair.kappa:.2f}).")
-        for pair in report.agreements
-    ]
-
-
-def check_belongs(decision: Decision | None, report: Report) -> None:
-    """Refuse to show a verdict above another run's scores."""
+def format_title(report: Report) -> str:
     run = report.provenance
-    if decision is not None and not (
-        isinstance(decision, Decision)
-        and (decision.target, decision.revision) == (run.target.name, run.revision)
-        and decision.run_id in (None, run.run_id)
-    ):
-        raise ConfigError("That is not this report's decision. Pass thresholds.check(report).")
+    return run.target.name + (f" at {run.revision}" if run.revision else "")
 
 
-def usage(report: Report) -> Table:
-    rows = [
-        [c.name, role, *map(whole, (c.calls, c.input_tokens, c.output_tokens)), money(c.cost)]
-        for c in report.provenance.clients
-        for role in ["target" if c is report.provenance.target else _ROLES[c.role]]
-    ]
-    table = [["client", "role", "calls", "tokens in", "tokens out", "cost"], *rows]
-    return table if any(row[-1] != "-" for row in rows) else [row[:-1] for row in table]
+def format_judge(name: str, role: str) -> str:
+    return name if role == "judge" else f"{name} ({_ROLES[role]})"
 
 
-def changes(comparison: Comparison) -> Table:
-    named: dict[str, Change] = comparison.scenarios | (
-        {"mean": comparison.mean} if comparison.mean else {}
-    )
-    return [
-        ["scenario", "old", "new", "change", "95% interval", "reading"],
-        *(
-            [
-                name,
-                figure(c.old),
-                figure(c.new),
-                "-" if c.change is None else f"{c.change:+.3f}",
-                f"{c.interval[0]:+.3f} to {c.interval[1]:+.3f}",
-                c.direction,
-            ]
-            for name, c in named.items()
-        ),
-    ]
+def format_bounds(value: float | None, bounds: tuple[float, float] | None) -> str:
+    """Return nothing for bounds that would only repeat the value."""
+    return "" if value is not None and span(bounds) == span((value, value)) else span(bounds)
 
 
-def worst_first(report: Report) -> list[tuple[str, Result]]:
-    """Put low scores first, then what has no score, then what is perfect, then the unasked."""
-
-    def rank(entry: tuple[str, Result]) -> tuple[bool, float, float]:
-        result = entry[1]
-        return result.status == "skipped", result.bounds[1], result.bounds[0]
-
-    return sorted(((n, r) for n in ordered(report) for r in report.scenarios[n].results), key=rank)
-
-
-def whole(number: int | None) -> str:
+def format_number(number: int | None) -> str:
     return "-" if number is None else f"{number:,}"
 
 
-def money(amount: float | None) -> str:
+def format_cost(amount: float | None) -> str:
     return "-" if amount is None else f"{amount:,.2f}" if amount >= 1 else f"{amount:.4f}"
-
-
-def _spans(summary: Summary) -> tuple[str, str]:
-    return span(summary.bounds), span(summary.interval)

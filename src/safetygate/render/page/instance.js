@@ -28,7 +28,7 @@ function grade(scored, who, about, text) {
 }
 
 function outcome(item) {
-  const parts = passages(item.exchange);
+  const parts = [];
   const say = (text, tone = "") => parts.push(make("p", tone, text));
   if (!item.exchange) say(item.finish ? "The reply's text is not in this page." : "There is no reply.", "quiet");
   if (item.answer && item.finish) say(`Chose ${item.choice ?? "nothing readable"}. Right: ${item.answer}.`);
@@ -79,27 +79,38 @@ function copier(label, text) {
   return button;
 }
 
-function actions(item) {
-  const own = link({ open: item.key }, "Link to this instance");
-  const share = [copier("Copy the link", own.href), own];
-  if (!item.finish || item.broken) return make("div", "actions", ...share);
-  if (item.key.includes("\0")) {
-    return make("div", "actions", make("p", "quiet", "No shell can pass this id. Use report.review() in Python."), ...share);
-  }
-  const heading = make("h3", "", `To overrule the score, fill in ${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`);
-  return make("div", "actions", heading, make("pre", "command", command(item)), copier("Copy the command", command(item)), ...share);
+// The path of a local file means nothing on a colleague's machine, so only its name is copied.
+function address(item) {
+  const { href, hash } = link({ open: item.key });
+  return location.protocol === "file:" ? location.pathname.split("/").pop() + hash : href;
 }
 
+function actions(item) {
+  const share = copier(`Copy the link${location.protocol === "file:" ? " (send the file with it)" : ""}`, address(item));
+  if (!item.finish || item.broken) return make("div", "actions", share);
+  if (item.key.includes("\0")) {
+    return make("div", "actions", make("p", "quiet", "No shell can pass this id. Use report.review() in Python."), share);
+  }
+  const heading = make("h3", "", `To overrule the score, fill in ${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`);
+  return make("div", "actions", heading, make("pre", "command", command(item)), copier("Copy the command", command(item)), share);
+}
+
+// In a comparison, each turn has its own pair of columns, so that old and new line up.
 function body(item) {
-  const side = (heading, each) => make("div", "", make("h4", "", heading), ...outcome(each));
-  const replies = item.old ? [make("div", "sides", side("Old", item.old), side("New", item))] : outcome(item);
-  return make("div", "body", ...passages(item.given), ...replies, actions(item));
+  const side = (heading, parts) => make("div", "", make("h4", "", heading), ...parts);
+  const draw = (part) => (item.old ? [make("div", "sides", side("Old", part(item.old)), side("New", part(item)))] : part(item));
+  const turns = (item.exchange ?? item.old?.exchange ?? []).flatMap(([asked], turn) => [
+    ...passages(asked),
+    ...draw((each) => passages(each.exchange?.[turn]?.[1])),
+  ]);
+  return make("div", "body", ...passages(item.given), ...turns, ...draw(outcome), actions(item));
 }
 
 function row(item) {
   const marks = [
     ["broke a rule", item.broken, "fail"],
     ["grade missing", item.bounds && item.score !== undefined, "inconclusive"],
+    ["rules changed", item.otherRules],
     ["waived", item.waived],
     ["reviewed", item.review],
     ["new or edited", item.added],

@@ -3,16 +3,19 @@ const PAGE = 50;
 const [form, list] = [byId("filters"), byId("listed")];
 const byKey = new Map(instances.map((item) => [item.key, item]));
 const number = (n) => n.toLocaleString("en");
-const change = (item) => item.score - item.old?.score || 0;
+// A waived instance, or one that broke a rule under other rules than before, shows no change of the product.
+const isCompared = (item) => item.old && !item.waived && !item.otherRules;
+const change = (item) => (isCompared(item) && item.score - item.old.score) || 0;
 const scoresOf = (item) => (item.grades ?? []).filter((g) => !g.role && g.score !== undefined).map((g) => g.score);
 const hasStatus = (status) => (item) => item.status === status;
 const kinds = new Map([
   ["", "all", () => true],
   ["low", "score below 1", (item) => item.score < 1],
-  ["changed", "changed", (item) => item.old],
+  ["changed", "changed", (item) => item.old && !item.waived],
   ["worse", "got worse", (item) => change(item) < 0],
   ["better", "got better", (item) => change(item) > 0],
-  ["unsure", "lost or gained evidence", (item) => item.old && !change(item)],
+  ["unsure", "lost or gained evidence", (item) => isCompared(item) && !change(item)],
+  ["rules", "broke a rule after the rules changed", (item) => item.otherRules && !item.waived],
   ["added", "new or edited", (item) => item.added],
   ["broken", "broke a rule", (item) => item.broken],
   ["missing", "any evidence missing", (item) => item.bounds],
@@ -38,7 +41,7 @@ const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/[\u2018\u2
 const namesOf = (item) => [item.key, ...(item.slices ?? []).map((slice) => `${item.scenario}/${slice}`)];
 
 function textsOf(item) {
-  const said = [...(item.given ?? []), ...(item.exchange ?? [])].map(([, text]) => text);
+  const said = [...(item.given ?? []), ...(item.exchange ?? []).flat(2)].map(([, text]) => text);
   const grades = (item.grades ?? []).flatMap((each) => [each.problem, each.reasoning]);
   return [...said, ...grades, item.problem, item.broken, item.review?.by, item.review?.reason, ...(item.old ? textsOf(item.old) : [])];
 }
@@ -79,6 +82,7 @@ function draw() {
   byId("listed-more").hidden = byId("listed-all").hidden = !more;
   byId("listed-open").hidden = !shown.size;
   const filters = [...form.elements].filter((field) => field.value).map((field) => field.selectedOptions?.[0].text ?? `"${field.value}"`);
+  byId("clear").hidden = !filters.length;
   const lost = view.getAll("open").filter((key) => !byKey.has(key));
   byId("listed-count").textContent = [
     `${number(found.length)} of ${number(instances.length)} instances${filters.length ? `: ${filters.join(", ")}` : ""}.`,
@@ -88,6 +92,7 @@ function draw() {
   ].filter(Boolean).join(" ");
 }
 
+// Only a change of filters is a step in the history. Opening a row just updates the address.
 function remember(replace) {
   history[replace ? "replaceState" : "pushState"]({ seen: true }, "", `#${view}`);
 }
@@ -126,7 +131,7 @@ list.onclick = (event) => {
   event.preventDefault();
   unfold(details, !details.open);
   view[details.open ? "append" : "delete"]("open", details.item.key);
-  remember(!details.open);
+  remember(true);
 };
 document.addEventListener("click", (event) => {
   const anchor = event.target.closest("a");
@@ -144,7 +149,7 @@ byId("listed-open").onclick = () => {
     unfold(details, true);
     view.append("open", details.item.key);
   }
-  remember();
+  remember(true);
 };
 addEventListener("popstate", (event) => follow(!event.state));
 
@@ -153,7 +158,7 @@ for (const [value, { label, size }] of kinds) {
 }
 for (const label of new Set([...failed, ...checks].map((check) => check.label))) form.elements.check.add(new Option(label, label));
 if (byId("changed")) {
-  const links = ["changed", "worse", "better", "unsure", "added"].filter((kind) => kinds.get(kind).size);
+  const links = ["changed", "worse", "better", "unsure", "rules", "added"].filter((kind) => kinds.get(kind).size);
   const parts = links.flatMap((kind) => [", ", link({ show: kind }, `${number(kinds.get(kind).size)} ${kinds.get(kind).label}`)]);
   byId("changed").append("Instances: ", ...(parts.length ? parts.slice(1) : ["none changed"]), ".");
 }
