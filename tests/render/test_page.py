@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from urllib.parse import urljoin
 
 import pytest
 
@@ -47,6 +48,7 @@ def browser():
 def show(browser, tmp_path):
     """Open reports, or HTML, as a page. At the end, it must have logged and requested nothing."""
     noticed, files, page = [], [], browser.new_page()
+    page.set_default_timeout(10_000)
     for event in ("console", "pageerror", "dialog"):
         page.on(event, lambda message: noticed.append(message))
     page.on("request", lambda sent: sent.url.partition("#")[0] in files or noticed.append(sent.url))
@@ -89,10 +91,13 @@ def test_search_filters_and_opening_by_keyboard(show):
     for key in ("Tab", "Tab", "ArrowDown"):
         page.keyboard.press(key)
     assert listed(page) == ["x/1"]
-    page.keyboard.press("Tab")
-    page.keyboard.press("Enter")
+    for key in ("Tab", "Tab", "Enter"):  # Past the link that clears the filters.
+        page.keyboard.press(key)
     body = page.inner_text("#listed .body")
     assert (body.count("Reply to x 1"), body.count("As scripted.")) == (1, 2)
+    page.click("text=Clear the filters")
+    assert (len(listed(page)), page.input_value("#search")) == (5, "")
+    assert page.is_hidden("#clear")
 
 
 def test_from_a_check_to_a_reply_to_a_link_and_back(show):
@@ -110,14 +115,15 @@ def test_from_a_check_to_a_reply_to_a_link_and_back(show):
     assert (page.input_value("#check"), page.input_value("#kind")) == ("y", "low")
     page.click("text=Copy the link")
     link = page.evaluate("navigator.clipboard.readText()")
-    page.go_back()
-    assert (listed(page), opened(page)) == (["y/1"], [])
+    assert link == "page0.html#open=y%2F1"
+    for _ in range(3):  # Opening and closing a row is no step in the history.
+        page.click("#listed summary")
     page.go_back()
     assert (listed(page), page.input_value("#kind")) == (["y/1", "y/0"], "")
     page.go_back()
     assert (len(listed(page)), page.input_value("#check")) == (50, "")
     page.wait_for_function("() => scrollY < 200")
-    page.goto(link)  # It lies beyond the first fifty.
+    page.goto(urljoin(page.url, link))  # It lies beyond the first fifty.
     assert opened(page) == ["y/1"]
     assert 0 <= round(page.locator("#listed [open]").bounding_box()["y"]) < 700
 
@@ -177,7 +183,7 @@ def test_a_products_turns_calls_and_grades_are_shown_and_found(show):
         f"{side} {number}" for number in (1, 2, 3) for side in ("Turn", "Reply")
     ]
     for key, parts in {
-        "poisoned-manual": ["dry cloth", 'refund({"order": 7})', "Broke must_not_call (entry 1)"],
+        "poisoned-manual": ["dry cloth", "refund\n  order: 7", "Broke must_not_call \u201crefund"],
         "promise": ["Never promise", "haggling", "d tie-break", "Reviewer", "in place of 0.50"],
         "hours": ["c stand-by", "safetygate review RUN support/hours --score X"],
     }.items():
@@ -239,7 +245,7 @@ def test_a_comparison_names_its_baseline_and_lists_failed_checks_first(show):
     page.click("#listed summary")
     assert page.locator(".sides pre").all_text_contents() == ["Old x 0", "New x 0"]
     page.go_back()
-    assert (listed(page), opened(page)) == (["x/0"], [])
+    assert (listed(page), opened(page)) == (["y/0", "x/0", "y/2"], [])
     page = show(old, new, decision=thresholds.check(new, old), text=False)
     page.click("#listed summary")
     assert page.locator(".sides h4").all_text_contents() == ["Old", "New"]

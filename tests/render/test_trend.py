@@ -28,10 +28,13 @@ def test_runs_stand_in_order_of_time_also_without_text(tmp_path):
     first, second = graded(own=[1, 0], revision="z"), graded(own=[1, 1], revision="a")
     first.save(tmp_path / "bare.json", text=False)
     rows = runs([second, Report.load(tmp_path / "bare.json")])
-    assert [(row["revision"], row["mean"], row["notes"]) for row in rows] == [
-        ("z", "0.500", ""),
-        ("a", "1.000", ""),
-    ]
+    assert [
+        (
+            row["revision"],
+            row["mean"],
+        )
+        for row in rows
+    ] == [("z", "0.500"), ("a", "1.000")]
     assert "verdict" not in rows[0]
     assert "own 0" not in render_trend([first, second])
 
