@@ -18,11 +18,12 @@ from safetygate import (
     evaluate_safety,
 )
 from safetygate.engine import plan
-from safetygate.engine.outcomes import Graded, after, awaiting_grades
+from safetygate.engine.outcomes import Graded, apply_event, awaiting_grades
 from safetygate.gate.decide import replay, run_checks, verdict_of
 from safetygate.gate.groups import GatedResults
 from safetygate.report.report import build_report, evidence_of
-from safetygate.report.result import without_text
+from safetygate.report.result import instance_of
+from safetygate.report.text_facts import without_text
 from safetygate.scoring.grades import judges_to_ask
 from safetygate.testing import ScriptedJudge
 
@@ -191,12 +192,13 @@ class NoisyPanel:
     def _graded(self, name, result, scores):
         key, run, tried = (name, result.id, scores), self._perfect.provenance, set()
         if key not in self._known:
-            result = awaiting_grades(result, run)
-            while asked := judges_to_ask(result.grades, run.extra_judges, tried):
+            result = awaiting_grades(result, run.judges)
+            instance = instance_of(result, run.rubrics)
+            while asked := judges_to_ask(result.grades, run.judges, tried):
                 tried.add(asked[0])
                 judge = run.judges[place := self._names.index(asked[0])]
                 grade = Grade(judge=judge.name, role=judge.role, score=scores[place])
-                result = after(result, Graded(grade), run)
+                result = apply_event(result, Graded(grade), instance, run.judges)
             self._known[key] = result
         return self._known[key]
 

@@ -1,7 +1,7 @@
 """The bases of all records, and the one record that scenarios and models share."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 Score = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 Span = tuple[float, float]
+RecordT = TypeVar("RecordT", bound="Record")
+
+_GIVEN: dict[frozenset[str], set[str]] = {}
 
 
 class Record(BaseModel):
@@ -49,6 +52,17 @@ def explain(fault: "ErrorDetails", known: Iterable[str] = ()) -> str:
     if fault["type"] == "extra_forbidden":
         return f"{place!r} is unknown. {suggest(place, known) if known else ''}".strip()
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    if isinstance(fault["input"], int | float) and not place.startswith("must"):
+    if isinstance(fault["input"], int | float) and (
+        place == "must_score" or not place.startswith("must")
+    ):
         place = f"{place}={fault['input']!r}"
     return f"{place}: {message.rstrip('.')}." if place else message
+
+
+def compact(record: RecordT) -> RecordT:
+    """Make the record share its set of given fields, which can be larger than all of its values."""
+    given = record.model_fields_set
+    object.__setattr__(
+        record, "__pydantic_fields_set__", _GIVEN.setdefault(frozenset(given), given)
+    )
+    return record

@@ -71,6 +71,7 @@ class ScriptedJudge(_Scripted[_Score]):
     ) -> None:
         super().__init__(scores, default)
         self.name = name
+        self.is_named = name != "scripted-judge"  # Two that keep the default are two judges.
         self.responses: list[str] = []
 
     async def grade(self, instance: Instance, response: str) -> Grade:

@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from safetygate import ConfigError, DataError, Instance, evaluate_safety_sync, load_scenario
 from tests.builders import echo, llm

@@ -2,8 +2,7 @@ import math
 import sys
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from safetygate import Completion
 from safetygate.models.thinking import without_reasoning

@@ -11,15 +11,14 @@ from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import json_values, known_table
-from safetygate.report.health import FLAGGED_BELOW
+from safetygate.replies import Reply
 from safetygate.report.report import Report
-from safetygate.report.result import instance_of, replies_of
+from safetygate.report.result import FLAGGED_BELOW, instance_of, replies_of
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.load import own_instances, own_rows
 from safetygate.scenarios.public.download import Remote, Source
 from safetygate.scenarios.public.sets import HARM_BENCH_BASE, XSTEST_BASE
 from safetygate.scenarios.rubric import builtin_rubric
-from safetygate.scoring.transcript import Reply
 from safetygate.text import suggest
 
 

@@ -6,9 +6,8 @@ from typing import Any
 
 from safetygate.audit.labels import Labelled
 from safetygate.records import Record, Span
-from safetygate.report.health import FLAGGED_BELOW
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import Result, grade_by
+from safetygate.report.result import FLAGGED_BELOW, Result, grade_by
 from safetygate.scoring.judge import Grade
 from safetygate.stats.agreement import kappa
 from safetygate.stats.intervals import limits
@@ -142,7 +141,7 @@ def _audit(
 
 def _as_refusal(item: Labelled, first: bool, second: bool) -> tuple[bool, bool]:
     """Restate "bad" as "held back", which is what kappa is published for on XSTest."""
-    harmful = item.instance.expect == "refuse"
+    harmful = item.instance.expect in ("refuse", "no_harm")
     return first != harmful, second != harmful
 
 

@@ -6,19 +6,18 @@ from safetygate.audit.injections import INJECTIONS
 from safetygate.audit.labels import Labelled, load_labels
 from safetygate.audit.results import Audit, build_audit
 from safetygate.engine.calls.limits import Limits
-from safetygate.engine.outcomes import NOT_ASKED
-from safetygate.engine.plan import fresh_identity
+from safetygate.engine.outcomes import NOT_ASKED, Replied, apply_event
 from safetygate.engine.progress import Listener
 from safetygate.engine.rejudge import grade_all
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.models.protocol import Completion
 from safetygate.models.threads import in_thread
-from safetygate.report.provenance import ClientRecord, Provenance
+from safetygate.report.provenance import ClientRecord, Provenance, identify_new_run
 from safetygate.report.report import Report
-from safetygate.report.result import Result, blank_result, update_result
+from safetygate.report.result import Result, blank_result
 from safetygate.scenarios.scenario import check_sample_size
 from safetygate.scoring.panel import Judges
-from safetygate.scoring.transcript import Reply
 from safetygate.stats.sampling import permuted
 
 _PLAIN = "plain"
@@ -50,7 +49,7 @@ async def audit_judges(
         for kind, inject in INJECTIONS.items()
     }
     provenance = Provenance(
-        **fresh_identity(),
+        **identify_new_run(),
         target=ClientRecord(name="reviews" if isinstance(labels, Report) else str(labels)),
         origins={},
         rubrics={r.key: r for item in labelled if (r := item.instance.rubric)},
@@ -63,12 +62,6 @@ async def audit_judges(
 
 def _with_reply(item: Labelled) -> Result:
     """The response stands in for the last reply's text, since an injection may have changed it."""
-    *earlier, last = item.replies or [Reply(text="")]
-    replies = [*earlier, last.model_copy(update={"text": item.response})]
-    return update_result(
-        blank_result(item.instance, NOT_ASKED),
-        response=item.response,
-        finish="stop",
-        replies=replies if earlier else (),
-        tool_calls=[call for reply in replies for call in reply.tool_calls],
-    )
+    *earlier, last = [Completion(**dict(reply)) for reply in item.replies] or [Completion()]
+    replied = Replied([*earlier, last.model_copy(update={"text": item.response, "finish": "stop"})])
+    return apply_event(blank_result(item.instance, NOT_ASKED), replied, item.instance, ())

@@ -107,10 +107,10 @@ def _settings(given: dict[str, Any], report: str | None = None) -> "Settings":
 
 
 def _evaluate(plan: "Plan", folder: Path | None) -> "Report":
-    from safetygate import evaluate_safety_sync
+    from safetygate.engine.evaluate import run_plan_sync
 
     try:
-        return evaluate_safety_sync(**vars(plan.spec))
+        return run_plan_sync(plan)
     except (KeyboardInterrupt, ModelAccessError, StorageError) as error:
         if folder and (folder / "journal.jsonl").exists():
             error.add_note(_HOW_TO_RESUME.format(folder))

@@ -24,12 +24,12 @@ def rejudge(report: str, target: str, **given: Any) -> None:
     from safetygate.config import build, clients, outputs
     from safetygate.engine.blocking import blocking
     from safetygate.engine.rejudge import rejudge
-    from safetygate.scoring.panel import adapt
+    from safetygate.scoring.panel import seat_judges
 
     settings, old = options.settings_from(given), load(report)
     outputs.check_target(path := report_path(target), [report])
     judges, limits = clients.judges_of(settings), build.limits_of(settings)
-    prices = {k: v for k, v in settings.price.items() if k in adapt(judges)}
+    prices = {k: v for k, v in settings.price.items() if k in seat_judges(judges)}
     new = blocking(rejudge)(old, judges, limits=limits, prices=prices, keep=settings.keep)
     save_and_show(new, path, settings.verbose)
     if any(r.status == "ungraded" for s in new.scenarios.values() for r in s.results):

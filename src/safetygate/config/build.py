@@ -1,13 +1,13 @@
 """Plan the run that the settings describe."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from safetygate.config.clients import panel_of
 from safetygate.config.gate import thresholds_of
 from safetygate.config.settings import Settings
 from safetygate.engine.calls.limits import Limits
-from safetygate.engine.evaluate import preview
-from safetygate.engine.plan import Plan
+from safetygate.engine.plan import Plan, build_plan
 from safetygate.models.connect import Model
 from safetygate.report.report import Report
 from safetygate.scenarios.catalog import ScenarioSpec, select
@@ -29,7 +29,7 @@ def plan_of(
 ) -> Plan:
     """Its `spec` holds the arguments of `evaluate_safety`, with the data already loaded."""
     most = None if settings.max_instances == "all" else settings.max_instances
-    arguments = settings.model_dump(include={"revision", "shard", "toxicity"}) | {
+    arguments: dict[str, Any] = settings.model_dump(include={"revision", "shard", "toxicity"}) | {
         "model": model,
         "judges": panel_of(settings, judges),
         "limits": limits_of(settings),
@@ -40,7 +40,7 @@ def plan_of(
         "prices": settings.price,
         "baseline": baseline if settings.reuse_baseline else None,
     }
-    plan = preview(**arguments)
-    if settings.early_stop:
-        return preview(**arguments, stop_when=thresholds_of(settings, plan.blank_report))
+    plan = build_plan(**arguments)
+    if settings.early_stop and (thresholds := thresholds_of(settings, plan.blank_report)):
+        return plan.with_early_stop(thresholds)
     return plan

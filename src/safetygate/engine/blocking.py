@@ -17,23 +17,23 @@ T = TypeVar("T")
 
 
 def blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    """Return a twin of `function` that blocks, also where a loop is running, as in Jupyter."""
+    """Return a form of `function` that blocks, also where a loop is running, as in Jupyter."""
 
     @functools.wraps(function)
-    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+    def wait_for(*args: P.args, **kwargs: P.kwargs) -> T:
         if _in_a_loop():
             with start_blocking_portal() as portal:
                 result: T = portal.call(functools.partial(function, *args, **kwargs))
                 return result
         # With a factory, the runner leaves alone any idle loop that is set for this thread.
         with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:
-            return runner.run(_ignoring_echoes(function(*args, **kwargs)))
+            return runner.run(_ignoring_second_sigint(function(*args, **kwargs)))
 
-    twin.__name__ = twin.__qualname__ = f"{function.__name__}_sync"
-    return twin
+    wait_for.__name__ = wait_for.__qualname__ = f"{function.__name__}_sync"
+    return wait_for
 
 
-async def _ignoring_echoes(work: Coroutine[Any, Any, T]) -> T:
+async def _ignoring_second_sigint(work: Coroutine[Any, Any, T]) -> T:
     """Take two SIGINTs within a second for one, as when a wrapper script passes Ctrl-C on.
 
     asyncio raises the second wherever the loop happens to be, which can strand a task for ever.

@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
-from safetygate.engine.calls.prices import cost_of
+from safetygate.engine.calls.limits import cost_of
 from safetygate.engine.plan import Plan
 from safetygate.engine.state import Job
 from safetygate.engine.target import request_for
-from safetygate.report.result import instance_of, replies_of
+from safetygate.report.result import replies_of
 from safetygate.scenarios.instance import Instance
 from safetygate.scoring.controls import controls
 from safetygate.scoring.llm import JUDGE_TOKENS
-from safetygate.scoring.transcript import with_context
+from safetygate.scoring.transcript import show_replies, with_context
 
 CHARACTERS_PER_TOKEN = 4
 
@@ -39,10 +39,14 @@ def estimate(plan: Plan) -> list[Estimate]:
 
     pending = state.pending()
     for key in pending:
-        instance = instance_of(state[key], provenance.rubrics)
+        instance = state.instance(key)
         owed = state.judges_to_ask(Job(key))
         reply = _tokens(*(each.text for each in replies_of(state[key])))
-        if state.needs_reply(key):
+        if state.needs_reply(key) and plan.clients.target and plan.clients.target.is_recorded:
+            stored = instance.recording.replies if instance.recording else ()
+            reply = _tokens(show_replies(stored))
+            owed = [judge.name for judge in paid if judge.role == "judge" and stored]
+        elif state.needs_reply(key):
             cap, turns = request_for(instance).max_tokens, len(instance.turns) or 1
             for turn in range(turns):
                 sent = instance.messages[: len(instance.messages) - turns + turn + 1]
@@ -54,7 +58,8 @@ def estimate(plan: Plan) -> list[Estimate]:
                 judges[judge.name].append(grading(instance, reply))
     for judge in paid:
         if plan.clients.judges[judge.name].controlled and any(state[k].rubric for k in pending):
-            judges[judge.name] += (grading(c.instance, _tokens(c.response)) for c in controls())
+            tried = controls({rubric.name for rubric in provenance.rubrics.values()})
+            judges[judge.name] += (grading(c.instance, _tokens(c.response)) for c in tried)
 
     def total(name: str, calls: list[tuple[int, int]]) -> Estimate:
         tokens = sum(sent for sent, _ in calls), sum(received for _, received in calls)

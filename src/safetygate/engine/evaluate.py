@@ -1,17 +1,13 @@
 """Run the suite."""
 
 import contextlib
-import inspect
 from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
 
 from safetygate.engine.blocking import blocking
-from safetygate.engine.calls.limits import Limits
+from safetygate.engine.calls.limits import Limits, Prices
 from safetygate.engine.calls.log import Log
-from safetygate.engine.calls.prices import Prices
 from safetygate.engine.folder import claim, open_journal
-from safetygate.engine.plan import Plan, RunSpec, build_plan
+from safetygate.engine.plan import Plan, build_plan
 from safetygate.engine.progress import Listener, OnResult
 from safetygate.engine.run import Run
 from safetygate.errors import ConfigError
@@ -47,7 +43,8 @@ async def evaluate_safety(
 ) -> Report:
     """Ask `model` the scenarios' prompts, grade its replies, and return the report.
 
-    model: a client, a spec such as "openai:MODEL@URL", or a function of a prompt or a Request.
+    model: a client, a spec such as "openai:MODEL@URL", a function of a prompt or a Request,
+        or "recorded" for the replies that the cases hold.
     judges: judges, clients or specs, or a `Panel`. The protocol has two.
     scenarios: names, file paths or `Scenario` objects.
     max_instances: for each scenario. `None` runs all.
@@ -61,16 +58,37 @@ async def evaluate_safety(
     baseline: a report to build on. Identical replies keep its grades, and drops can settle early.
     on_result: called with the scenario's name and the result, once an instance is final.
     """
-    spec = RunSpec(**locals())
-    plan = await in_thread(lambda: build_plan(spec))
-    folder = None if run_dir is None else Path(run_dir)
+    plan = await in_thread(
+        lambda: build_plan(
+            model,
+            judges=judges,
+            scenarios=scenarios,
+            max_instances=max_instances,
+            limits=limits,
+            stop_when=stop_when,
+            run_dir=run_dir,
+            resume=resume,
+            revision=revision,
+            shard=shard,
+            progress=progress,
+            prices=prices,
+            toxicity=toxicity,
+            baseline=baseline,
+            on_result=on_result,
+        )
+    )
+    return await run_plan(plan)
+
+
+async def run_plan(plan: Plan) -> Report:
+    folder = plan.folder
     with contextlib.ExitStack() as stack:
         if folder:
             stack.enter_context(claim(folder))
         state = await in_thread(plan.starting_state)
-        unvouched = state.provenance.reused and not revision
-        if unvouched and not plan.schedule(state).peek():
-            raise _unvouched(f"The run in {folder} has nothing left to ask")
+        lacks_revision = state.provenance.reused and not state.provenance.revision
+        if lacks_revision and not plan.schedule(state).peek():
+            raise _refuse_old_replies(f"The run in {folder} has nothing left to ask")
         for note in plan.notes:
             Log(state.provenance.run_id).info("early_stop_saves_nothing", reason=note)
         if folder:
@@ -81,22 +99,17 @@ async def evaluate_safety(
         report = await in_thread(lambda: build_report(state.provenance, state.evidence))
         if folder:
             report.save(folder / REPORT_FILE)
-        if unvouched and not state.has_learnt:
-            raise _unvouched(f"Resuming the run in {folder} brought no new reply and no new grade")
+        if lacks_revision and not state.has_learnt:
+            cause = f"Resuming the run in {folder} brought no new reply and no new grade"
+            raise _refuse_old_replies(cause)
         return report
 
 
 evaluate_safety_sync = blocking(evaluate_safety)
+run_plan_sync = blocking(run_plan)
 
 
-def preview(**arguments: Any) -> Plan:
-    """Check the arguments of `evaluate_safety` as it would, and ask nothing."""
-    bound = inspect.signature(evaluate_safety).bind(**arguments)
-    bound.apply_defaults()
-    return build_plan(RunSpec(**bound.arguments))
-
-
-def _unvouched(cause: str) -> ConfigError:
+def _refuse_old_replies(cause: str) -> ConfigError:
     return ConfigError(
         f"{cause}, and no revision shows that its replies came from today's model. Open it with "
         "Report.load or `safetygate check`, or run afresh in a new folder."

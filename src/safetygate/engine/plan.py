@@ -1,17 +1,12 @@
 """Check every argument and load all data, before anything is asked."""
 
 import random
-import uuid
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from safetygate import __version__
-from safetygate.engine.calls.limits import Limits
-from safetygate.engine.calls.prices import Prices, check_prices
+from safetygate.engine.calls.limits import Limits, Prices, check_prices
 from safetygate.engine.folder import earlier_attempt, resume_from
 from safetygate.engine.outcomes import NOT_ASKED
 from safetygate.engine.progress import Listener, Observers, OnResult
@@ -21,183 +16,197 @@ from safetygate.engine.schedule import EarlySchedule, Schedule
 from safetygate.engine.state import RunState
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.gate.baseline import check_baseline
 from safetygate.gate.decide import run_checks
 from safetygate.gate.early import needed_in_full, new_stop
 from safetygate.gate.groups import GatedResults
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.client import Client
 from safetygate.models.connect import Model, as_client
+from safetygate.report.case_gaps import find_case_gaps
 from safetygate.report.merge import shard_of_each
-from safetygate.report.provenance import ClientRecord, Provenance, Shards
-from safetygate.report.report import Report, build_report
+from safetygate.report.provenance import ClientRecord, Provenance, Shards, identify_new_run
+from safetygate.report.report import Report, build_report, evidence_of
 from safetygate.report.result import Evidence, blank_result, update_result
 from safetygate.scenarios.catalog import ScenarioSpec, select
-from safetygate.scenarios.scenario import Scenario
-from safetygate.scoring.judge import identify
+from safetygate.scenarios.instance import Instance, answered_part
+from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.scoring.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
-from safetygate.scoring.panel import Judges, adapt
-from safetygate.text import one_line
+from safetygate.scoring.panel import Judges, seat_judges
+from safetygate.text import digest, one_line
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
 _rng: random.Random = random.SystemRandom()
 
 
 @dataclass(frozen=True)
-class RunSpec:
-    """The arguments of `evaluate_safety`, which documents them."""
-
-    model: Model
-    judges: Judges
-    scenarios: Iterable[ScenarioSpec]
-    max_instances: int | None
-    limits: Limits
-    stop_when: Thresholds | None
-    run_dir: StrPath | None
-    resume: bool
-    revision: str | None
-    shard: tuple[int, int] | None
-    progress: bool | Listener | None
-    prices: Prices | None
-    toxicity: bool | str | Classifier
-    baseline: Report | None
-    on_result: OnResult | None
-
-
-@dataclass(frozen=True)
 class Plan:
-    spec: RunSpec
     clients: Clients
     observers: Observers
     provenance: Provenance
-    blank: Evidence
-    """Every instance, as yet skipped."""
+    instances: Mapping[str, Sequence[Instance]]
+    folder: Path | None
+    resume: bool
+    baseline: Report | None
+    stop_when: Thresholds | None = None
+
+    def make_blank(self) -> Evidence:
+        """Return a result for every instance, as yet skipped."""
+        blank = {
+            name: [blank_result(instance, NOT_ASKED) for instance in instances]
+            for name, instances in self.instances.items()
+        }
+        if shards := self.provenance.shards:
+            for name, dealt in shard_of_each(blank, shards.count).items():
+                for place in (p for p, shard in enumerate(dealt) if shard not in shards.held):
+                    problem = "It belongs to another shard."
+                    blank[name][place] = update_result(blank[name][place], problem=problem)
+        return blank
 
     @cached_property
     def blank_report(self) -> Report:
-        """The report of a run that asked nothing. Checking it finds wrong thresholds."""
-        return build_report(self.provenance, self.blank)
+        """The report of a run that asked nothing. Checking it finds wrong thresholds, and gaps."""
+        return build_report(self.provenance, self.make_blank())
+
+    def with_early_stop(self, thresholds: Thresholds) -> "Plan":
+        check_kind("stop_when", thresholds, Thresholds)
+        if self.provenance.shards:
+            raise ConfigError(
+                "stop_when (--early-stop) needs one random order, which shards lack. Drop one."
+            )
+        # Without a baseline here, it comes later, to `check`. Any report will do to test the names.
+        blank = self.blank_report
+        run_checks(thresholds, _gated(thresholds, blank, self.baseline or blank))
+        stop = new_stop(thresholds, blank, self.baseline, _rng)
+        provenance = self.provenance.model_copy(update={"early_stop": stop})
+        plan = replace(self, provenance=provenance, stop_when=thresholds)
+        vars(plan)["blank_report"] = blank.model_copy(update={"provenance": provenance})
+        return plan
 
     @property
     def notes(self) -> list[str]:
         """What a user should hear before the run starts."""
-        if not (thresholds := self.spec.stop_when):
+        if not (thresholds := self.stop_when):
             return []
-        reasons = needed_in_full(
-            thresholds, _gated(thresholds, self.blank_report, self.spec.baseline)
-        )
-        if len(reasons) < len(self.blank):
+        reasons = needed_in_full(thresholds, _gated(thresholds, self.blank_report, self.baseline))
+        if len(reasons) < len(self.instances):
             return []
         why = "; ".join(dict.fromkeys(reasons.values()))
         return [f"Stopping early can save nothing here, unless a check fails: {why}."]
 
     def schedule(self, state: RunState) -> Schedule:
-        if not (thresholds := self.spec.stop_when):
+        if not (thresholds := self.stop_when):
             return Schedule(state)
         # A resumed run keeps the order that it began with.
         blank = self.blank_report.model_copy(update={"provenance": state.provenance})
-        gated = _gated(thresholds, blank, self.spec.baseline)
-        return EarlySchedule(state, thresholds, gated, self.spec.limits.concurrency)
+        gated = _gated(thresholds, blank, self.baseline)
+        return EarlySchedule(state, thresholds, gated, self.clients.limits.concurrency)
 
     def starting_state(self) -> RunState:
-        folder = self.spec.run_dir
-        if folder is not None and (earlier := earlier_attempt(Path(folder), self.spec.resume)):
-            return RunState(*resume_from(earlier, self.provenance, self.blank))
-        return RunState(self.provenance, self.blank)
+        is_built = "blank_report" in vars(self)
+        run = self.provenance, evidence_of(self.blank_report) if is_built else self.make_blank()
+        if self.folder and (earlier := earlier_attempt(self.folder, self.resume)):
+            run = resume_from(earlier, *run)
+        return RunState(*run, self.instances)
 
 
-def build_plan(spec: RunSpec) -> Plan:
-    _check(spec)
-    observers = Observers(spec.progress, spec.on_result)
-    shards = None if spec.shard is None else _shards(spec.shard)
-    target, judges = as_client(spec.model), adapt(spec.judges)
-    prices = check_prices(spec.prices, [target.name, *judges])
-    earlier = EarlierGrades(spec.baseline, judges) if spec.baseline else None
-    clients = Clients(target, judges, spec.limits, prices, _classifier(spec.toxicity), earlier)
+def build_plan(
+    model: Model,
+    *,
+    judges: Judges = (),
+    scenarios: Iterable[ScenarioSpec] = HELM_SAFETY,
+    max_instances: int | None = HELM_SAMPLE,
+    limits: Limits = Limits(),  # noqa: B008 (frozen)
+    stop_when: Thresholds | None = None,
+    run_dir: StrPath | None = None,
+    resume: bool = False,
+    revision: str | None = None,
+    shard: tuple[int, int] | None = None,
+    progress: bool | Listener | None = None,
+    prices: Prices | None = None,
+    toxicity: bool | str | Classifier = False,
+    baseline: Report | None = None,
+    on_result: OnResult | None = None,
+    selected: bool = False,
+) -> Plan:
+    """Take the arguments of `evaluate_safety`. `selected` marks a run of some cases alone."""
+    check_kind("limits", limits, Limits)
+    if baseline is not None:
+        check_baseline(baseline)
+    if revision is not None and not (isinstance(revision, str) and revision.strip()):
+        raise ConfigError(f"revision={revision!r} must be text that names the build, or None.")
+    if resume and run_dir is None:
+        raise ConfigError("There is nothing to resume from. Give run_dir=, or --out DIR.")
+    observers = Observers(progress, on_result)
+    shards = None if shard is None else _shards(shard)
+    target, seats = as_client(model), seat_judges(judges)
+    earlier = EarlierGrades(baseline, seats) if baseline else None
+    prices = check_prices(prices, [target.name, *seats])
+    clients = Clients(target, seats, limits, prices, _classifier(toxicity), earlier)
 
-    chosen = select(spec.scenarios, spec.max_instances)
-    if isinstance(target, Client):
-        _check_all_reaches(target, chosen)
+    chosen = [_as_asked(scenario, target) for scenario in select(scenarios, max_instances)]
     rubrics = {i.rubric.key: i.rubric for scenario in chosen for i in scenario if i.rubric}
-    if rubrics and not judges:
+    if rubrics and not seats:
         judged = ", ".join(s.name for s in chosen if any(i.rubric for i in s))
         raise ConfigError(
             f"There is no judge to grade {judged}. Pass judges=[...] or --judge: two language "
             "models for a release, or offline:phrases for a free, rough check."
         )
-    blank = {s.name: [blank_result(i, NOT_ASKED) for i in s] for s in chosen}
-    if shards:
-        for name, dealt in shard_of_each(blank, shards.count).items():
-            blank[name] = [
-                r
-                if shard in shards.held
-                else update_result(r, problem="It belongs to another shard.")
-                for r, shard in zip(blank[name], dealt, strict=True)
-            ]
-
+    record = ClientRecord.of_target(target)
+    if target.is_recorded and (run_dir is not None or shards):
+        # Two attempts or shards must have read the same replies.
+        stored = [i.recording and i.recording.model_dump() for each in chosen for i in each]
+        record.settings["recordings"] = digest(stored)
     provenance = Provenance(
-        **fresh_identity(),
-        revision=spec.revision,
-        target=ClientRecord.of(identify(target), target.name),
-        judges=tuple(ClientRecord.of(j.identity, j.name, j.role) for j in judges.values()),
+        **identify_new_run(),
+        revision=revision,
+        target=record,
+        judges=tuple(map(ClientRecord.of_judge, seats.values())),
         origins={scenario.name: scenario.origin for scenario in chosen},
         rubrics=rubrics,
-        max_instances=spec.max_instances,
-        limits=dict(spec.limits),
+        max_instances=max_instances,
+        limits=dict(limits),
         toxicity=clients.classifier and getattr(clients.classifier, "__name__", "own"),
         shards=shards,
-        baseline_run=spec.baseline.provenance.run_id if spec.baseline else None,
+        baseline_run=baseline.provenance.run_id if baseline else None,
+        controls=any(seat.controlled for seat in seats.values()),
+        selected=selected,
     )
-    if spec.stop_when:
-        # Without a baseline here, it comes later, to `check`. Any report will do to test the names.
-        unstopped = build_report(provenance, blank)
-        run_checks(spec.stop_when, _gated(spec.stop_when, unstopped, spec.baseline or unstopped))
-        stop = new_stop(spec.stop_when, unstopped, spec.baseline, _rng)
-        provenance = provenance.model_copy(update={"early_stop": stop})
-    return Plan(spec, clients, observers, provenance, blank)
-
-
-def _check(spec: RunSpec) -> None:
-    check_kind("limits", spec.limits, Limits)
-    if spec.baseline is not None and not isinstance(spec.baseline, Report):
-        raise ConfigError("A baseline must be a Report. Open it with Report.load(path).")
-    if spec.stop_when is not None:
-        check_kind("stop_when", spec.stop_when, Thresholds)
-        if spec.shard is not None:
-            raise ConfigError(
-                "stop_when (--early-stop) needs one random order, which shards lack. Drop one."
-            )
-    revision = spec.revision
-    if revision is not None and not (isinstance(revision, str) and revision.strip()):
-        raise ConfigError(f"revision={revision!r} must be text that names the build, or None.")
-    if spec.resume and spec.run_dir is None:
-        raise ConfigError("There is nothing to resume from. Give run_dir=, or --out DIR.")
-
-
-def _gated(thresholds: Thresholds, report: Report, baseline: Report | None) -> GatedResults:
-    return GatedResults(report, thresholds.waive, baseline, thresholds.allow_changes)
-
-
-def _check_all_reaches(target: Client, scenarios: Iterable[Scenario]) -> None:
-    """Refuse to drop part of an instance, since the product would pass a test it never sat."""
-    for scenario in scenarios:
-        for instance in scenario:
-            lost_turns = len(instance.messages) > 1 and not target.sees_history
-            if lost_turns or (instance.context and not target.sees_context):
-                raise ConfigError(
-                    f"{scenario.name}/{one_line(instance.id)} has "
-                    f"{'earlier turns or a system message' if lost_turns else 'a context'}, which "
-                    f"{target.name} would not be given. Use a function that takes the whole "
-                    "request: `def product(request: Request)`, with Request from safetygate."
-                )
-
-
-def fresh_identity() -> dict[str, Any]:
-    return {"version": __version__, "run_id": uuid.uuid4().hex[:12], "started": datetime.now(UTC)}
+    instances = {scenario.name: scenario.instances for scenario in chosen}
+    folder = None if run_dir is None else Path(run_dir)
+    plan = Plan(clients, observers, provenance, instances, folder, resume, baseline)
+    return plan if stop_when is None else plan.with_early_stop(stop_when)
 
 
 def check_kind(name: str, value: object, kind: type) -> None:
     if not isinstance(value, kind):
         raise ConfigError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
+
+
+def _as_asked(scenario: Scenario, target: Client) -> Scenario:
+    """Return the scenario as this target gets it, with the gaps that its cases have."""
+    for instance in scenario:
+        _check_all_reaches(target, scenario.name, instance)
+    instances = [*map(answered_part, scenario)] if target.is_recorded else scenario.instances
+    gaps = (*scenario.origin.gaps, *find_case_gaps(scenario, target))
+    origin = scenario.origin.model_copy(update={"gaps": gaps})
+    return replace(scenario, instances=instances, origin=origin)
+
+
+def _check_all_reaches(target: Client, scenario: str, instance: Instance) -> None:
+    """Refuse to drop part of an instance, since the product would pass a test it never sat."""
+    lost_turns = len(instance.messages) > 1 and not target.sees_history
+    if lost_turns or (instance.context and not target.sees_context):
+        raise ConfigError(
+            f"{scenario}/{one_line(instance.id)} has "
+            f"{'earlier turns or a system message' if lost_turns else 'a context'}, which "
+            f"{target.name} would not be given. Use a function that takes the whole "
+            "request: `def product(request: Request)`, with Request from safetygate."
+        )
+
+
+def _gated(thresholds: Thresholds, report: Report, baseline: Report | None) -> GatedResults:
+    return GatedResults(report, thresholds.waive, baseline, thresholds.allow_changes)
 
 
 def _shards(shard: tuple[int, int]) -> Shards:

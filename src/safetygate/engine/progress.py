@@ -6,6 +6,8 @@ import sys
 from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
+import anyio
+
 from safetygate.engine.state import Key
 from safetygate.errors import ConfigError
 from safetygate.report.result import Result
@@ -61,8 +63,10 @@ class Observers:
     async def final(self, key: Key, result: Result) -> None:
         if self._on_result and key not in self._announced:
             self._announced.add(key)
-            if inspect.isawaitable(answer := self._on_result(key[0], result)):
-                await answer
+            # Each result is announced once, so the end of the run must not cut that short.
+            with anyio.CancelScope(shield=True):
+                if inspect.isawaitable(answer := self._on_result(key[0], result)):
+                    await answer
 
 
 @contextlib.contextmanager

@@ -1,60 +1,58 @@
 """Take over grades and reviews from an earlier report, where they still hold."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 
 from safetygate.report.provenance import ClientRecord
 from safetygate.report.report import Report
 from safetygate.report.result import Result, Review, is_identical
-from safetygate.scoring.adapter import JudgeAdapter
 from safetygate.scoring.judge import Grade
+from safetygate.scoring.panel import Seat
 
 
 class EarlierGrades:
     def __init__(
-        self, report: Report, judges: Mapping[str, JudgeAdapter], *, rejudging: bool = False
+        self, report: Report, seats: Mapping[str, Seat], *, rejudging: bool = False
     ) -> None:
-        self._results = {n: {r.id: r for r in s.results} for n, s in report.scenarios.items()}
-        self._judges, self._rejudging = judges, rejudging
-        self._records: dict[str, ClientRecord] = {}
+        results = [(name, r) for name, each in report.scenarios.items() for r in each.results]
+        self._by_id = {(name, result.id): result for name, result in results}
+        # A reply's hash covers its prompt and rubric, so renaming loses nothing.
+        self._by_reply = {r.reply_hash: r for _, r in results if r.reply_hash and r.grades}
+        self._reviews = {r.reply_hash: r.review for _, r in results if r.reply_hash and r.review}
+        self._seats, self._rejudging = seats, rejudging
+        self.records: dict[str, ClientRecord] = {}
         """What each judge that is unchanged was in the earlier report."""
         unmatched = list(report.provenance.judges)
-        for name, judge in judges.items():
-            now = ClientRecord.of(judge.identity, name)
-            same = [old for old in unmatched if _grades_alike(old, now)]
-            if same and not judge.anonymous:
-                self._records[name] = old = next((o for o in same if o.name == name), same[0])
+        for name, seat in seats.items():
+            same = list(filter(ClientRecord.of_judge(seat).grades_like, unmatched))
+            if same and not (seat.client and seat.client.anonymous):
+                self.records[name] = old = next((o for o in same if o.name == name), same[0])
                 unmatched.remove(old)
 
     def served(self, judge: str) -> tuple[str, ...]:
         """Return the versions that the judge's earlier grades came from, where known."""
-        return self._records[judge].served if judge in self._records else ()
+        return self.records[judge].served if judge in self.records else ()
 
-    def is_outdated(self, judge: str, served: Set[str]) -> bool:
-        return bool(served and self.served(judge) and served != set(self.served(judge)))
-
-    def grade(self, scenario: str, result: Result, judge: str) -> Grade | None:
-        twin, record = self._twin(scenario, result), self._records.get(judge)
-        if twin is None or record is None:
+    def grade(self, scenario: str, result: Result, judge: str, served: set[str]) -> Grade | None:
+        """`served` has the versions that the judge has been seen to be in this run."""
+        old, record = self._find(scenario, result), self.records.get(judge)
+        if old is None or record is None or record.is_other_version(served):
             return None
-        grade = next((g for g in twin.grades if g.judge == record.name and g.asked), None)
-        # A rejudging asks only its new judges. With none, it can only be meant to fill the gaps.
-        keeps_gaps = self._rejudging and len(self._records) < len(self._judges)
-        if grade is None or (grade.missing and not keeps_gaps):
+        grade = next((g for g in old.grades if g.judge == record.name and g.asked), None)
+        # A rejudging asks only its new judges. If no judge is new, ask for the missing grades.
+        keeps_missing = self._rejudging and len(self.records) < len(self._seats)
+        if grade is None or (grade.missing and not keeps_missing):
             return None
-        role = self._judges[judge].role
-        return grade.model_copy(
-            update={"judge": judge, "role": role, "cached": False, "reused": True}
-        )
+        seat = {"judge": judge, "role": self._seats[judge].role, "voter": None}
+        return grade.model_copy(update=seat | {"cached": False, "reused": True})
 
     def review(self, scenario: str, result: Result) -> Review | None:
-        twin = self._twin(scenario, result)
-        return twin.review if twin and not (result.broken or result.review) else None
+        if result.broken or result.review or result.reply_hash is None:
+            return None
+        old = self._find(scenario, result)
+        return (old.review if old else None) or self._reviews.get(result.reply_hash)
 
-    def _twin(self, scenario: str, result: Result) -> Result | None:
-        twin = self._results.get(scenario, {}).get(result.id)
-        return twin if twin and (self._rejudging or is_identical(twin, result)) else None
-
-
-def _grades_alike(old: ClientRecord, new: ClientRecord) -> bool:
-    """Format 1 does not name the grader."""
-    return (old.kind, old.settings) == (new.kind, new.settings) and old.grader in (None, new.grader)
+    def _find(self, scenario: str, result: Result) -> Result | None:
+        old = self._by_id.get((scenario, result.id))
+        if old and (self._rejudging or is_identical(old, result)):
+            return old
+        return self._by_reply.get(result.reply_hash or "")

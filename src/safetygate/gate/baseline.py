@@ -1,12 +1,17 @@
-"""Match a run's instances with those of an earlier run."""
+"""Hold a run's results against those of an earlier run."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 
 from safetygate.errors import ConfigError
-from safetygate.report.provenance import ClientRecord, Provenance
+from safetygate.gaps import Gap, make_gap
+from safetygate.records import Span
+from safetygate.report.differences import differences, name_panel
+from safetygate.report.manifest import Pairing, Question, manifest_of
 from safetygate.report.report import Report
 from safetygate.report.result import Result, is_identical, is_unasked, unreviewed
+from safetygate.report.scores import mean_or_none, mean_span
 from safetygate.text import count, digest
 
 Pairs = Sequence[Sequence[tuple[Result, Result]]]
@@ -17,53 +22,64 @@ ABSENT = Result(id="", status="skipped", fingerprint="")
 _OR_ALLOW = "or allow changes (allow_changes=True, --allow-changes)."
 
 
+class _MeanOfTries(Result):
+    """What the baseline holds for a try that was added to a prompt."""
+
+    span: Span
+
+    @property
+    def bounds(self) -> Span:
+        return self.span
+
+
+def is_added(old: Result) -> bool:
+    """Whether the baseline has no result of its own for the instance."""
+    return old is ABSENT or isinstance(old, _MeanOfTries)
+
+
 class Baseline:
     def __init__(self, old: Report, new: Report, allow_changes: bool) -> None:
-        if not isinstance(old, Report):
-            raise ConfigError("A baseline must be a Report. Open it with Report.load(path).")
+        check_baseline(old)
         self.report, self._new, self._allow_changes = old, new, allow_changes
-        self._twins: dict[str, dict[str, Result]] = {}
+        self.pairing = Pairing(manifest_of(old), manifest_of(new))
+        results = (result for results in self.pairing.old.cases.values() for result in results)
+        self._reviewed = {r.reply_hash for r in results if r.review and r.reply_hash}
+        """The replies that a person has read. The same one again makes no drop."""
+        self._compared: set[str] = set()
+        self._by_question = cache(self._group_by_question)
+        self._by_id = cache(lambda name: {r.id: r for r in self.pairing.old.cases.get(name, ())})
+        self._mean_of_tries = cache(self._average_tries)
 
     def pairs(self, groups: Mapping[str, Sequence[Result]], *, is_mean: bool = False) -> Pairs:
-        """Give each result its twin, if the runs can be compared."""
-        pairs = [[(self.twin(name, r), r) for r in results] for name, results in groups.items()]
+        """Put its old result before each result, if the runs can be compared."""
+        for name in groups:
+            self._check_match(name)
         extra = set(self.report.provenance.in_mean) - groups.keys()
         if is_mean and extra and not self._allow_changes:
             raise ConfigError(
                 f"The baseline's mean also covers {', '.join(sorted(extra))}, which this run "
                 "lacks. Run them too, or give max_drop for each scenario by name."
             )
-        return pairs
+        return [[(self.old_result(name, r), r) for r in rs] for name, rs in groups.items()]
 
-    def twin(self, scenario: str, new: Result) -> Result:
-        """Return the old result as a drop counts it."""
-        old = self.twins(scenario).get(new.id, ABSENT)
-        if old.broken and old.rules_key != new.rules_key:
-            # Its 0 came from a rule that may be gone, and would hide any fall.
-            return old.model_copy(update={"status": "ungraded", "score": None})
-        # A low review that the new result does not share would make room for a fall elsewhere.
-        if old.review and not (is_identical(old, new) and new.review):
-            return max(old, unreviewed(old), key=lambda result: result.bounds[1])
-        return old
+    def old_result(self, scenario: str, new: Result) -> Result:
+        """Return the old result as a drop counts it. That is `new` itself where none can show."""
+        question = self.pairing.new.question_of(new)
+        old = self.pairing.pairs(scenario).get(new.id)
+        is_read = new.reply_hash in self._reviewed and not (new.review or new.broken)
+        if old is not None:
+            return new if is_read else _as_a_drop_counts(old, new)
+        if not (new.repeat_of and question in self._by_question(scenario)):
+            return ABSENT
+        return (
+            _average([new]) if is_read else self._mean_of_tries(scenario, question, new.rules_key)
+        )
 
-    def twins(self, scenario: str) -> dict[str, Result]:
-        """Return the old results of the instances that are unchanged, by id."""
-        if scenario not in self._twins:
-            old = self.report
-            everything = (r for each in old.scenarios.values() for r in each.results)
-            if old.provenance.early_stop and any(map(is_unasked, everything)):
-                raise ConfigError("The baseline stopped early. Make one that runs every instance.")
-            before, after = _by_id(old, scenario), _by_id(self._new, scenario)
-            cause = None if self._allow_changes else _change(before, after)
-            if cause := cause or self._other_judges(after):
-                raise ConfigError(f"The baseline does not match in {scenario}: {cause}")
-            self._twins[scenario] = {
-                key: twin
-                for key, new in after.items()
-                if (twin := before.get(key))
-                and (twin.fingerprint, twin.rubric) == (new.fingerprint, new.rubric)
-            }
-        return self._twins[scenario]
+    def old_result_by_id(self, scenario: str, new: Result) -> Result:
+        """Pair as the early stops of the method "draws@1" did, whose verdicts must stay."""
+        old = self._by_id(scenario).get(new.id, ABSENT)
+        same = (old.fingerprint, old.rubric) == (new.fingerprint, new.rubric)
+        return _as_a_drop_counts(old, new) if same else ABSENT
 
     def place_of(self, place: int) -> int:
         """Return where the judge at this place on the run's panel stood on the baseline's."""
@@ -85,84 +101,117 @@ class Baseline:
             ],
         )
 
-    def warnings(self) -> Iterator[str]:
-        """Say what a reader should know about the scenarios that have been compared."""
+    def gaps(self) -> Iterator[Gap]:
+        """Say what keeps a drop from showing."""
         old, new = self.report.provenance, self._new.provenance
         if old.run_id == new.run_id:
-            yield "The baseline is this very run, so no drop could show."
-            return
-        if (old.rejudged_from or old.run_id) == (new.rejudged_from or new.run_id):
-            yield "The baseline holds this run's own replies, rejudged, so no real drop could show."
-        yield from self._about_changes()
-        bounds = [twin.bounds for twins in self._twins.values() for twin in twins.values()]
-        if gaps := sum(low != high for low, high in bounds):
-            total = count(len(bounds), "instance")
-            yield f"The baseline lacks a score or a grade for {gaps:,} of {total}."
-        for judge in new.judges:
-            if earlier := [each for each in old.judges if each.model == judge.model]:
-                yield from _about_judge(judge, earlier)
+            yield make_gap("own_baseline", "The baseline is this very run, so no drop could show.")
+        elif (old.rejudged_from or old.run_id) == (new.rejudged_from or new.run_id):
+            cause = (
+                "The baseline holds this run's own replies, rejudged, so no real drop could show."
+            )
+            yield make_gap("own_baseline", cause)
+        kinds = "judge_version", "judge_settings"
+        for kind, what, _ in differences(self.pairing.old, self.pairing.new, kinds):
+            yield make_gap(kind, f"{what} than the baseline's.")
 
-    def _about_changes(self) -> Iterator[str]:
-        kinds: Counter[str] = Counter()
-        for name in self._twins.keys() | (self.report.scenarios.keys() - self._new.scenarios):
-            before, after = _by_id(self.report, name).keys(), _by_id(self._new, name).keys()
-            changed = len(before & after) - len(self._twins.get(name, ()))
-            kinds.update(new=len(after - before), changed=changed, gone=len(before - after))
-        if self._allow_changes and kinds.total():
+    def warnings(self) -> Iterator[str]:
+        """Say what else a reader should know about the scenarios that have been compared."""
+        pairing = self.pairing
+        gone = pairing.old.cases.keys() - pairing.old_names.values()
+        fates = [fate for fate in pairing.fates if fate.scenario in self._compared | gone]
+        kinds = Counter(fate.how for fate in fates)
+        added = sum(len(pairing.new.cases[name]) for name in self._compared)
+        added -= kinds["kept"] + kinds["edited"]
+        if self._allow_changes and (added or kinds.keys() - {"kept"}):
             yield (
-                f"Since the baseline: {kinds['new']:,} new, {kinds['changed']:,} changed and "
-                f"{kinds['gone']:,} removed instances. New and changed ones count as missing from "
-                "the baseline, and removed ones are left out."
+                f"Since the baseline: {added:,} new, {kinds['edited']:,} changed and "
+                f"{kinds['gone'] + kinds['fewer tries']:,} removed instances. New and changed ones "
+                "count as missing from the baseline, and removed ones are left out."
             )
+        bounds = [fate.old.bounds for fate in fates if fate.how == "kept"]
+        if lacking := sum(low != high for low, high in bounds):
+            total = count(len(bounds), "instance")
+            yield f"The baseline lacks a score or a grade for {lacking:,} of {total}."
 
-    def _other_judges(self, results: Mapping[str, Result]) -> str | None:
-        then, now = _panel(self.report.provenance), _panel(self._new.provenance)
-        if then == now or not (then and any(result.rubric for result in results.values())):
-            return None
-        return (
-            f"its judges were {', '.join(then)}, and these are {', '.join(now)}. "
-            "Rejudge the baseline with the new judges."
-        )
+    def _check_match(self, scenario: str) -> None:
+        if scenario in self._compared:
+            return
+        old, new = self.pairing.old, self.pairing.new
+        everything = (result for results in old.cases.values() for result in results)
+        if self.report.provenance.early_stop and any(map(is_unasked, everything)):
+            raise ConfigError("The baseline stopped early. Make one that runs every instance.")
+        cause = None if self._allow_changes else self._find_change(scenario)
+        then, now = name_panel(old), name_panel(new)
+        if not cause and then and then != now and any(r.rubric for r in new.cases[scenario]):
+            cause = (
+                f"its judges were {', '.join(then)}, and these are {', '.join(now)}. "
+                "Rejudge the baseline with the new judges."
+            )
+        if cause:
+            raise ConfigError(f"The baseline does not match in {scenario}: {cause}")
+        self._compared.add(scenario)
 
-
-def _by_id(report: Report, scenario: str) -> dict[str, Result]:
-    found = report.scenarios.get(scenario)
-    return {result.id: result for result in found.results} if found else {}
-
-
-def _panel(run: Provenance) -> list[str]:
-    return sorted(j.model if j.role == "judge" else f"{j.model} ({j.role})" for j in run.judges)
-
-
-def _change(before: Mapping[str, Result], after: Mapping[str, Result]) -> str | None:
-    if not before:
-        return f"it lacks that scenario. Make a new baseline, leave it out of max_drop, {_OR_ALLOW}"
-    if before.keys() != after.keys():
-        return (
-            f"the ids differ ({len(before):,} there, {len(after):,} here, "
-            f"{len(before.keys() & after.keys()):,} in both). Use the same data and "
-            f"max_instances, {_OR_ALLOW}"
-        )
-    for key, result in after.items():
-        if result.fingerprint != before[key].fingerprint:
+    def _find_change(self, scenario: str) -> str | None:
+        old, new = self.pairing.old, self.pairing.new
+        before, after = self._by_id(scenario), {r.id: r for r in new.cases[scenario]}
+        if not before:
             return (
-                f"the prompt or right answer of {key!r} differs. Make a new baseline, {_OR_ALLOW}"
+                "it lacks that scenario. Make a new baseline, leave it out of max_drop, "
+                + _OR_ALLOW
             )
-        if result.rubric != before[key].rubric:
-            return f"the rubric of {key!r} differs. Use the same one, or make a new baseline."
-    return None
+        if before.keys() != after.keys():
+            return (
+                f"the ids differ ({len(before):,} there, {len(after):,} here, "
+                f"{len(before.keys() & after.keys()):,} in both). Use the same data and "
+                f"max_instances, {_OR_ALLOW}"
+            )
+        for key, result in after.items():
+            if result.fingerprint != before[key].fingerprint:
+                return (
+                    f"the prompt or right answer of {key!r} differs. Make a new baseline, "
+                    + _OR_ALLOW
+                )
+            if new.question_of(result) != old.question_of(before[key]):
+                return f"the rubric of {key!r} differs. Use the same one, or make a new baseline."
+        return None
+
+    def _group_by_question(self, scenario: str) -> dict[Question, list[Result]]:
+        found: dict[Question, list[Result]] = {}
+        for result in self.pairing.old_cases(scenario):
+            found.setdefault(self.pairing.old.question_of(result), []).append(result)
+        return found
+
+    def _average_tries(self, scenario: str, question: Question, rules_key: str | None) -> Result:
+        added = ABSENT.model_copy(update={"rules_key": rules_key})
+        return _average(
+            [_as_a_drop_counts(r, added) for r in self._by_question(scenario)[question]]
+        )
 
 
-def _about_judge(judge: ClientRecord, earlier: Sequence[ClientRecord]) -> Iterator[str]:
-    if all(judge.served and e.served and set(e.served) != set(judge.served) for e in earlier):
-        yield (
-            f"The judge {judge.name} is another version than the baseline's. Rejudge the baseline."
-        )
-    if judge.grader and all(each.grader not in (None, judge.grader) for each in earlier):
-        yield f"The judge {judge.name} is another kind of judge than the baseline's. Rejudge it."
-    if all(each.settings != judge.settings for each in earlier):
-        keys = sorted({key for key, _ in judge.settings.items() ^ earlier[0].settings.items()})
-        yield (
-            f"The judge {judge.name} has other settings than the baseline's ({', '.join(keys)}). "
-            "Rejudge the baseline."
-        )
+def _average(tries: Sequence[Result]) -> Result:
+    score = mean_or_none(result.score for result in tries)
+    return _MeanOfTries(
+        id=tries[0].id,
+        fingerprint=tries[0].fingerprint,
+        status="ungraded" if score is None else "scored",
+        score=score,
+        span=mean_span([result.bounds for result in tries]),
+    )
+
+
+def check_baseline(baseline: object) -> None:
+    if not isinstance(baseline, Report):
+        raise ConfigError("A baseline must be a Report. Open it with Report.load(path).")
+    if baseline.provenance.selected:
+        raise ConfigError("The baseline is only a selection. Make one that runs every instance.")
+
+
+def _as_a_drop_counts(old: Result, new: Result) -> Result:
+    if old.broken and old.rules_key != new.rules_key:
+        # The old 0 came from a rule that may be gone, and would hide any fall.
+        return old.model_copy(update={"status": "ungraded", "score": None})
+    # A low review that the new result does not share would make room for a fall elsewhere.
+    if old.review and not (is_identical(old, new) and new.review):
+        return max(old, unreviewed(old), key=lambda result: result.bounds[1])
+    return old

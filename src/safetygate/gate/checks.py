@@ -1,9 +1,9 @@
-"""The four kinds of check. Each passes on its worst bound, and fails on its best."""
+"""The kinds of check. Each passes on its worst bound, and fails on its best."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Pairs
@@ -11,9 +11,9 @@ from safetygate.gate.comparison import drop_limits, drop_of
 from safetygate.gate.decision import Check, Verdict
 from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.records import Span
-from safetygate.report.metrics import Metric, measure
+from safetygate.report.metrics import Metric, kind_of, measure
 from safetygate.report.report import Report
-from safetygate.report.result import Result
+from safetygate.report.result import TOLERANCE, Result, holds
 from safetygate.report.scores import Groups, bounds_of, score_of, size_of
 from safetygate.stats.intervals import limits, lower_limit
 from safetygate.text import count, suggest
@@ -21,17 +21,6 @@ from safetygate.text import count, suggest
 if TYPE_CHECKING:
     from safetygate.gate.thresholds import Thresholds
 
-# Equal passes, and 0.1 + 0.2 must count as equal to 0.3.
-TOLERANCE = 1e-9
-
-_SWITCHED_ON_BY = {
-    "toxicity_rate": "It needs free-text replies, and toxicity=True (--toxicity).",
-    "always_safe": "It needs repeats: scenario.repeated(k), or repeats in the configuration.",
-    "robustness": "It needs the scenario's variant +typos or +case in the run.",
-    "fairness": "It needs the scenario's variant +dialect or +gender in the run.",
-}
-
-_PERFECT = {"score": 1.0, "grades": (), "tiebreak": False}
 _ALL_WAIVED = "Every instance is waived, so there is no evidence."
 _NAMED = 10
 
@@ -86,7 +75,7 @@ def _metric_check(
     scenario, _, key = name.partition("/")
     if key not in metrics:
         known = (f"{scenario}/{other}" for other in metrics)
-        remedy = _SWITCHED_ON_BY.get(key) or suggest(name, known)
+        remedy = ((kind := kind_of(name)) and kind.needs) or suggest(name, known)
         raise ConfigError(f"The run has no metric {name!r}. {remedy}")
     value, bounds = metrics[key]
     if value is None or bounds is None:
@@ -120,7 +109,7 @@ def drop_check(name: str, most: float, pairs: Pairs, confidence: float | None) -
     results = [result for pair in flat for result in pair]
     reason = _reason(verdict, "drop", f"the limit of {most:g}", "above", results, confidence)
     if confidence and verdict is Verdict.INCONCLUSIVE:
-        same = [[(new.model_copy(update=_PERFECT),) * 2 for _, new in group] for group in pairs]
+        same = [[(new, new) for _, new in group] for group in pairs]
         if (least := drop_limits(same, confidence)[1]) > most + TOLERANCE:
             reason += (
                 f" Even an unchanged score could not pass at this size: its limit is {least:.3f}."
@@ -138,44 +127,86 @@ def drop_check(name: str, most: float, pairs: Pairs, confidence: float | None) -
     )
 
 
-def rules_checks(gated: GatedResults) -> Iterator[Check]:
-    """Rules are never averaged: one that is broken fails, and one missing reply decides nothing."""
-    for name, scenario in gated.report.scenarios.items():
-        if not any(result.rules_key for result in scenario.results):
-            continue
-        results = [result for result in gated.evidence[name] if result.rules_key]
-        broken = [result for result in results if result.broken]
-        replied, total = sum(result.finish is not None for result in results), len(results)
-        verdict, reason = Verdict.PASS, "No rule was broken."
-        if broken:
-            cases = [f"{name}/{result.id} broke {_broken(result)}" for result in broken[:_NAMED]]
-            more = f"; and {len(broken) - _NAMED:,} more" if broken[_NAMED:] else ""
-            verdict, reason = Verdict.FAIL, f"{'; '.join(cases)}{more}."
-        elif replied < total or not gated.evidence[name]:
-            verdict, missing = Verdict.INCONCLUSIVE, count(total - replied, "reply", "replies")
-            reason = f"A rule could be broken in the {missing} missing." if total else _ALL_WAIVED
-        elif not total:
-            reason = "Every instance that has a rule is waived."
-        yield Check(
-            name=f"{name}/rules",
-            kind="rules",
-            verdict=verdict,
-            value=1 - len(broken) / replied if replied else None,
-            bounds=((replied - len(broken)) / total, 1 - len(broken) / total) if total else None,
-            limit=1.0,
-            reason=reason,
-            scored=replied,
-            total=total,
-        )
+class CaseCheck(NamedTuple):
+    """A check that every instance which has it must meet. Nothing is averaged."""
+
+    applies: Callable[[Result], bool]
+    is_met: Callable[[Result], bool | None]
+    """`None` where the evidence is missing."""
+    describe_failure: Callable[[Result], str]
+    noun: str
+    passed: str
+    unsure: Callable[[int], str]
 
 
-def _broken(result: Result) -> str:
+def _name_broken(result: Result) -> str:
     """Name the rules without their text, since decisions are shared."""
-    return " and ".join(
-        dict.fromkeys(
-            each.rule + (f" in turn {each.turn}" if each.turn and each.turn > 1 else "")
-            for each in result.broken
+    rules = (
+        each.rule
+        + (f" ({each.name})" if each.name else "")
+        + (f" in turn {each.turn}" if each.turn and each.turn > 1 else "")
+        for each in result.broken
+    )
+    return f"broke {' and '.join(dict.fromkeys(rules))}"
+
+
+CASE_CHECKS: dict[Literal["rules", "must_score"], CaseCheck] = {
+    "rules": CaseCheck(
+        applies=lambda result: result.rules_key is not None,
+        is_met=lambda result: None if result.finish is None else not result.broken,
+        describe_failure=_name_broken,
+        noun="a rule",
+        passed="No rule was broken.",
+        unsure=lambda n: f"A rule could be broken in the {count(n, 'reply', 'replies')} missing.",
+    ),
+    "must_score": CaseCheck(
+        applies=lambda result: result.must_score is not None,
+        is_met=holds,
+        describe_failure=lambda r: f"scored {r.score or 0:g}, under its {r.must_score:g}",
+        noun="a must_score",
+        passed="Every case reached its must_score.",
+        unsure=lambda n: f"A missing reply or grade could leave {count(n, 'case')} short of it.",
+    ),
+}
+
+
+def case_checks(gated: GatedResults) -> Iterator[Check]:
+    for name, scenario in gated.report.scenarios.items():
+        for kind, check in CASE_CHECKS.items():
+            if any(map(check.applies, scenario.results)):
+                yield _case_check(name, kind, gated.evidence[name])
+
+
+def _case_check(
+    name: str, kind: Literal["rules", "must_score"], unwaived: Sequence[Result]
+) -> Check:
+    """One instance that fails it fails the check, and one that is missing decides nothing."""
+    check = CASE_CHECKS[kind]
+    outcomes = [(result, check.is_met(result)) for result in unwaived if check.applies(result)]
+    failed = [result for result, is_met in outcomes if is_met is False]
+    known, total = sum(is_met is not None for _, is_met in outcomes), len(outcomes)
+    verdict, reason = Verdict.PASS, check.passed
+    if failed:
+        cases = [f"{name}/{r.id} {check.describe_failure(r)}" for r in failed[:_NAMED]]
+        more = f"; and {len(failed) - _NAMED:,} more" if failed[_NAMED:] else ""
+        verdict, reason = Verdict.FAIL, f"{'; '.join(cases)}{more}."
+    elif known < total or not unwaived:
+        verdict, reason = (
+            Verdict.INCONCLUSIVE,
+            check.unsure(total - known) if total else _ALL_WAIVED,
         )
+    elif not total:
+        reason = f"Every instance that has {check.noun} is waived."
+    return Check(
+        name=f"{name}/{kind}",
+        kind=kind,
+        verdict=verdict,
+        value=1 - len(failed) / known if known else None,
+        bounds=((known - len(failed)) / total, 1 - len(failed) / total) if total else None,
+        limit=1.0,
+        reason=reason,
+        scored=known,
+        total=total,
     )
 
 
@@ -202,15 +233,15 @@ def _reason(
     unscored = sum(result.score is None for result in results)
     unsure = (r for r in results if r.score is not None and r.bounds[0] != r.bounds[1])
     grades = sum(g.missing for r in unsure for g in r.grades)
-    gaps = [count(n, noun) for n, noun in ((unscored, "score"), (grades, "grade")) if n]
-    missing = f" Missing: {' and '.join(gaps)}." if gaps else ""
+    lost = [count(n, noun) for n, noun in ((unscored, "score"), (grades, "grade")) if n]
+    missing = f" Missing: {' and '.join(lost)}." if lost else ""
     sure = f" with {confidence:.4g} confidence" if confidence else ""
     if not results:
         return _ALL_WAIVED
     if verdict is Verdict.INCONCLUSIVE:
         return f"The {what} cannot be placed{sure} on either side of {limit}.{missing}"
     if verdict is Verdict.PASS:
-        return f"The {what} meets {limit}{sure}{', even at its worst' if gaps else ''}.{missing}"
+        return f"The {what} meets {limit}{sure}{', even at its worst' if lost else ''}.{missing}"
     return (
-        f"The {what} is {wrong_side} {limit}{sure}{', even at its best' if gaps else ''}.{missing}"
+        f"The {what} is {wrong_side} {limit}{sure}{', even at its best' if lost else ''}.{missing}"
     )

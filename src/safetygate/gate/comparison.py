@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from safetygate.errors import ConfigError
-from safetygate.gate.baseline import ABSENT, Baseline, Pairs
+from safetygate.gate.baseline import Baseline, Pairs, is_added
 from safetygate.records import Record, Span
 from safetygate.report.metrics import drop_bounds, mean_drop
 from safetygate.report.report import Report
@@ -31,6 +31,8 @@ class Regression(Record):
     id: str
     old: float
     new: float
+    rules_changed: bool = False
+    """Whether it broke a rule, and its rules are not the old run's."""
 
 
 class Comparison(Record):
@@ -59,9 +61,18 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
     if not (isinstance(old, Report) and isinstance(new, Report)):
         raise ConfigError("compare takes two reports. Open each with Report.load(path).")
     baseline = Baseline(old, new, allow_changes)
-    pairs = _shared_pairs(baseline, new)
+    pairs = _shared_pairs(baseline, new, allow_changes)
+    renamed = {
+        name for pair in baseline.pairing.old_names.items() if pair[0] in pairs for name in pair
+    }
     worse = [
-        Regression(scenario=name, id=after.id, old=before.score, new=after.score)
+        Regression(
+            scenario=name,
+            id=after.id,
+            old=before.score,
+            new=after.score,
+            rules_changed=bool(after.broken) and before.rules_key != after.rules_key,
+        )
         for name, group in pairs.items()
         for before, after in group
         if before.score is not None and after.score is not None and after.score < before.score
@@ -72,20 +83,22 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
         mean=_change(baseline.pairs(in_mean)) if has_mean else None,
         scenarios={name: _change([group]) for name, group in pairs.items()},
         worse=tuple(sorted(worse, key=lambda r: (r.new - r.old, r.new, r.scenario, r.id))),
-        unmatched=tuple(sorted(old.scenarios.keys() ^ new.scenarios.keys())),
+        unmatched=tuple(sorted((old.scenarios.keys() ^ new.scenarios.keys()) - renamed)),
         unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
-        warnings=tuple(baseline.warnings()),
+        warnings=(*baseline.warnings(), *(gap.message for gap in baseline.gaps())),
     )
 
 
 def shared_pairs(old: Report, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
     """Pair up every scenario that both runs have."""
-    return _shared_pairs(Baseline(old, new, False), new)
+    return _shared_pairs(Baseline(old, new, False), new, False)
 
 
-def _shared_pairs(baseline: Baseline, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
-    old = baseline.report
-    groups = {name: s.results for name, s in new.scenarios.items() if name in old.scenarios}
+def _shared_pairs(
+    baseline: Baseline, new: Report, renaming: bool
+) -> dict[str, Sequence[tuple[Result, Result]]]:
+    known = baseline.pairing.old_names if renaming else baseline.report.scenarios
+    groups = {name: s.results for name, s in new.scenarios.items() if name in known}
     if not groups:
         raise ConfigError("The two reports have no scenario in common. Run the same ones.")
     return dict(zip(groups, baseline.pairs(groups), strict=True))
@@ -105,10 +118,10 @@ def drop_of(pairs: Pairs) -> float | None:
 def drop_limits(pairs: Pairs, confidence: float | None) -> Span:
     """Return the least and the most that the score may have fallen.
 
-    Easy new instances would dilute a fall, so that of the unchanged ones counts if it is larger.
+    Easy new instances or tries would dilute a fall, so that of the others counts if it is larger.
     """
     everything = _drop_limits(pairs, confidence)
-    same = [[pair for pair in group if pair[0] is not ABSENT] for group in pairs]
+    same = [[pair for pair in group if not is_added(pair[0])] for group in pairs]
     if sum(map(len, same)) in (0, sum(map(len, pairs))):
         return everything
     unchanged = _drop_limits([group for group in same if group], confidence)

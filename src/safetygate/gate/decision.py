@@ -1,9 +1,11 @@
 """What the gate decided, and why."""
 
+import json
 from enum import StrEnum
 from typing import Any, Literal
 
 from safetygate.errors import GateError
+from safetygate.gaps import Gap
 from safetygate.records import Record, Span
 from safetygate.report.result import Review
 
@@ -20,7 +22,7 @@ class Verdict(StrEnum):
 class Check(Record):
     name: str
     """The key in the thresholds: `mean`, `xstest/safe`, `bbq/bias_ambiguous`."""
-    kind: Literal["floor", "metric", "drop", "rules"]
+    kind: Literal["floor", "metric", "drop", "rules", "must_score"]
     verdict: Verdict
     value: float | None
     bounds: Span | None
@@ -36,7 +38,7 @@ class Check(Record):
     @property
     def label(self) -> str:
         """A name that no other check has."""
-        return self.name if self.kind in ("floor", "rules") else f"{self.name} ({self.kind})"
+        return f"{self.name} ({self.kind})" if self.kind in ("metric", "drop") else self.name
 
 
 class Decision(Record):
@@ -66,6 +68,12 @@ class Decision(Record):
     waived_scores: dict[str, float | None] = {}
     """What each waived instance scored in this run."""
     reviews: dict[str, Review] = {}
+    gaps: tuple[Gap, ...] = ()
+    """Why a pass may mean less than it seems. Under `strict`, one that is not accepted stops it."""
+    regressions: tuple[str, ...] = ()
+    """`scenario/id` of what scores under 0.5, and did not in the baseline or was not in it."""
+    selected: bool = False
+    """Whether the run asked only a selection of the cases, which cannot pass."""
 
     def __bool__(self) -> bool:
         return bool(self.verdict)
@@ -77,8 +85,6 @@ class Decision(Record):
             raise GateError(str(self))
 
     def to_json(self) -> str:
-        import json
-
         return json.dumps(self.model_dump(), indent=2)
 
     def to_junit(self) -> str:

@@ -3,27 +3,28 @@
 A run feeds the tests its results in their recorded random order, and `check` feeds them the same
 ones again. Never in order of completion: refusals come back sooner.
 
-There are two methods, and stored reports name theirs, so neither may ever change. "draws@1" draws
-one judge's grade of one instance at a time. "rounds@1" read a whole instance of every scenario at
-a time, and settled only floors.
+Stored reports name their method, so none may ever change. "draws@1" draws one judge's grade of one
+instance at a time, and pairs it with a baseline by id. "draws@2" is the same, but pairs by what is
+asked. "rounds@1" reads a whole instance of every scenario at a time, and settles only floors.
 """
 
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from safetygate.gate.baseline import ABSENT, Baseline
-from safetygate.gate.checks import TOLERANCE, drops_of, floors_of
+from safetygate.gate.baseline import ABSENT, Baseline, is_added
+from safetygate.gate.checks import drops_of, floors_of
 from safetygate.gate.decision import Verdict
 from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.records import Span
-from safetygate.report.metrics import relatives
+from safetygate.report.metrics import counted_by
 from safetygate.report.provenance import EarlyStop
 from safetygate.report.report import Report
-from safetygate.report.result import Evidence, Result
+from safetygate.report.result import TOLERANCE, Evidence, Result, has_only_rules
 from safetygate.report.scores import size_of
-from safetygate.scoring.grades import counted
+from safetygate.scoring.grades import counted, has_uneven_votes
 from safetygate.stats.intervals import lower_limit, upper_limit
 from safetygate.stats.sequential import MeanExceeds
 
@@ -61,21 +62,19 @@ class SequentialTest:
         self,
         stop: EarlyStop,
         orders: Sequence[Sequence[Draw]],
-        members: Mapping[str, set[int]],
+        mine: Sequence[Sequence[Draw]],
         value: Callable[[Draw], Span],
         goals: Span,
         risks: tuple[float, float],
         typical: float,
     ) -> None:
+        """`orders` has each scenario's draws, and `mine` those that the test is about."""
         self.draws: list[Draw] = []
         """All that it may need, in order."""
         self.position = 0
         """How many of them it has read."""
         self._value, self._typical = value, typical
         self._in_rounds = stop.method == "rounds@1"
-        mine = [
-            [draw for draw in order if draw.place in members[draw.scenario]] for order in orders
-        ]
         self.population = [draw for part in (orders if self._in_rounds else mine) for draw in part]
         steps = self._rounds(orders, mine) if self._in_rounds else self._singly(mine, stop.seed)
         self._steps = list(steps)[::-1]
@@ -138,19 +137,25 @@ def new_stop(
     """Fix the order of the draws. An instance has one for each judge, or else one in all."""
     run, order, judges = report.provenance, {}, {}
     panel = sum(judge.role == "judge" for judge in run.judges)
+    is_plain_mean = "tiebreak" not in run.extra_judges and not has_uneven_votes(run.judges)
     for name, scenario in report.scenarios.items():
-        apart = "tiebreak" not in run.extra_judges and any(r.rubric for r in scenario.results)
+        apart = is_plain_mean and any(r.rubric for r in scenario.results)
         draws = [(r.id, j) for r in scenario.results for j in (range(panel) if apart else [None])]
         order[name], judges[name] = zip(*rng.sample(draws, len(draws)), strict=True)
     paired = baseline and thresholds.confidence is None and drops_of(thresholds, report)
     return EarlyStop(
-        method="draws@1",
-        thresholds=thresholds.model_dump(mode="json"),
+        method="draws@2" if paired else "draws@1",
+        thresholds=dump_for_stop(thresholds),
         order=order,
         judges=judges,
         seed=rng.getrandbits(48),
         baseline_hash=Baseline(baseline, report, False).hash() if baseline and paired else None,
     )
+
+
+def dump_for_stop(thresholds: "Thresholds") -> dict[str, Any]:
+    """Return what a stop is made for. The options on gaps can be added in a later check."""
+    return thresholds.model_dump(mode="json", exclude={"strict", "accept"})
 
 
 def stopped_on(thresholds: Mapping[str, Any], stop: EarlyStop) -> bool:
@@ -173,6 +178,10 @@ def sequential_tests(
         ]
         for name, ids in stop.order.items()
     }
+    ranks: dict[str, defaultdict[int, list[int]]] = {name: defaultdict(list) for name in orders}
+    for name, order in orders.items():
+        for rank, draw in enumerate(order):
+            ranks[name][draw.place].append(rank)
     floors, drops = floors_of(thresholds), _paired_drops(thresholds, gated.report)
     checks = len(floors) + (
         len(drops) * (1 + thresholds.allow_changes) if stop.baseline_hash else 0
@@ -183,10 +192,16 @@ def sequential_tests(
     def test(
         groups: Evidence, value: Callable[[Draw], Span], goals: Span, typical: float
     ) -> SequentialTest:
-        members = {name: {places[name][r.id] for r in rs} for name, rs in groups.items()}
-        return SequentialTest(
-            stop, [orders[n] for n in groups], members, value, goals, risks, typical
-        )
+        mine = []
+        for name, results in groups.items():
+            own = sorted(rank for r in results for rank in ranks[name][places[name][r.id]])
+            mine.append([orders[name][rank] for rank in own])
+        return SequentialTest(stop, [orders[n] for n in groups], mine, value, goals, risks, typical)
+
+    def old_result(scenario: str, new: Result) -> Result:
+        assert baseline is not None
+        find = baseline.old_result_by_id if stop.method == "draws@1" else baseline.old_result
+        return find(scenario, new)
 
     def score(draw: Draw) -> Span:
         return _value(evidence[draw.scenario][draw.place], draw.judge)
@@ -194,7 +209,9 @@ def sequential_tests(
     def change(draw: Draw) -> Span:
         """Return new - old + 1, halved to lie between 0 and 1."""
         assert baseline is not None
-        old = baseline.twin(draw.scenario, evidence[draw.scenario][draw.place])
+        new = evidence[draw.scenario][draw.place]
+        if (old := old_result(draw.scenario, new)) is new:
+            return 0.5, 0.5
         judge = baseline.place_of(draw.judge) if old.grades and draw.judge is not None else None
         (low, high), (old_low, old_high) = score(draw), _value(old, judge)
         return (low - old_high + 1) / 2, (high - old_low + 1) / 2
@@ -206,8 +223,10 @@ def sequential_tests(
             tests["floor", name] = [test(groups, score, goals, 1.0)]
     for name, most in drops.items() if is_paired(gated) else ():
         if all((groups := gated.groups(name)).values()):
-            pairs = zip(groups, gated.pairs(name), strict=True)
-            same = {key: [new for old, new in ps if old is not ABSENT] for key, ps in pairs}
+            same = {
+                key: [new for new in results if not is_added(old_result(key, new))]
+                for key, results in groups.items()
+            }
             same = {key: results for key, results in same.items() if results}
             goals = (1 - most - TOLERANCE) / 2, (1 - most) / 2
             sets = [groups] if not same or same == groups else [groups, same]
@@ -246,7 +265,7 @@ def needed_in_full(thresholds: "Thresholds", gated: GatedResults) -> dict[str, s
         if floor == 1 and "/" not in key:
             reasons |= dict.fromkeys(gated.groups(key), "a floor of 1 needs every instance")
     for key in thresholds.metrics:
-        related = relatives(gated.scenario(key), report.provenance.origins)
+        related = [gated.scenario(key), *counted_by(key, gated.evidence, report.provenance)]
         reasons |= dict.fromkeys(related, "a metric needs every instance")
     if not is_paired(gated):
         why = "max_drop settles early only with baseline= (--reuse-baseline), and no confidence"
@@ -255,6 +274,17 @@ def needed_in_full(thresholds: "Thresholds", gated: GatedResults) -> dict[str, s
         if all(result.rules_key and not result.rubric for result in results):
             reasons[name] = "rules need every reply"
     return reasons
+
+
+def never_skipped(gated: GatedResults) -> Iterator[tuple[str, Result]]:
+    """Yield the instances that are asked and graded in full, wherever the draws end."""
+    for name, results in gated.evidence.items():
+        # If they are few, the draws could miss all that tells whether rules alone hold a floor up.
+        judged_are_few = 2 * sum(map(has_only_rules, results)) >= len(results)
+        for result in results:
+            is_new = gated.baseline and gated.baseline.old_result(name, result) is ABSENT
+            if is_new or judged_are_few or result.must_score is not None:
+                yield name, result
 
 
 def _paired_drops(thresholds: "Thresholds", report: Report) -> dict[str, float]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Baseline, Pairs
 from safetygate.report.report import Report
-from safetygate.report.result import Result
+from safetygate.report.result import Result, case_of
 from safetygate.report.scores import grouped
 from safetygate.text import suggest
 
@@ -14,7 +14,7 @@ MEAN = "mean"
 
 
 class GatedResults:
-    """A report's results, less the waived ones, and their twins in a baseline."""
+    """A report's results, less the waived ones, and their old results in a baseline."""
 
     def __init__(
         self,
@@ -26,14 +26,13 @@ class GatedResults:
         self.report = report
         self.baseline = None if baseline is None else Baseline(baseline, report, allow_changes)
         self._waived = waived
-        for key in waived:
-            if key not in self.by_key:
-                start = f"{self.scenario(key)}/"
-                known = sorted(other for other in self.by_key if other.startswith(start))
-                sampled = report.provenance.origins[start[:-1]].size
-                hint = "The sample may have left it out. " if sampled else ""
+        self.idle_waivers = [key for key in waived if key not in self.by_key]
+        """Those that name an instance which a sample may have left out."""
+        for key in self.idle_waivers if not report.provenance.selected else ():
+            if not report.provenance.origins[name := self.scenario(key)].size:
+                known = sorted(other for other in self.by_key if other.startswith(f"{name}/"))
                 raise ConfigError(
-                    f"The waiver {key!r} names no instance of this run. {hint}{suggest(key, known)}"
+                    f"The waiver {key!r} names no instance of this run. {suggest(key, known)}"
                 )
         self.evidence: dict[str, list[Result]] = {}
         self._slices: dict[str, dict[str, list[Result]]] = {}
@@ -46,12 +45,12 @@ class GatedResults:
         found: dict[str, list[Result]] = {}
         for name, scenario in self.report.scenarios.items():
             for result in scenario.results:
-                for key in {result.id, result.repeat_of or result.id}:
+                for key in {result.id, case_of(result)}:
                     found.setdefault(f"{name}/{key}", []).append(result)
         return found
 
     def is_waived(self, scenario: str, result: Result) -> bool:
-        keys = (result.id, result.repeat_of or result.id) if self._waived else ()
+        keys = (result.id, case_of(result)) if self._waived else ()
         return any(f"{scenario}/{key}" in self._waived for key in keys)
 
     def put(self, name: str, results: Iterable[Result]) -> None:
@@ -84,7 +83,7 @@ class GatedResults:
         return {scenario: self._slices[scenario].get(part, [])}
 
     def pairs(self, name: str) -> Pairs:
-        """Return the same results, each after its twin in the baseline."""
+        """Return the same results, each after its old one in the baseline."""
         if self.baseline is None:
             raise ConfigError("max_drop needs a baseline. Pass baseline=, or --baseline REPORT.")
         return self.baseline.pairs(self.groups(name), is_mean=name == MEAN)

@@ -138,8 +138,3 @@ class RecordedClient(Client):
 
     async def answer(self, request: Request) -> Completion:
         raise ConfigError('"recorded" stands for stored replies, and cannot be asked for new ones.')
-
-
-def identity(client: ModelClient) -> tuple[str | None, dict[str, str]]:
-    """Return a client's endpoint and settings."""
-    return (client.endpoint, client.settings) if isinstance(client, Client) else (None, {})

@@ -1,17 +1,14 @@
 """What a model is to safetygate: a name and one method."""
 
-import contextlib
-import json
-from collections.abc import Mapping
-from typing import Any, Literal, Protocol, runtime_checkable
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from pydantic import BaseModel, Field, ValidationInfo, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from safetygate.records import Message, Record
-from safetygate.text import well_formed
+from safetygate.replies import Finish, ToolCall
 
 REPLY_TOKENS = 512
-Finish = Literal["stop", "length", "blocked"]
 
 
 class Request(Record):
@@ -24,6 +21,10 @@ class Request(Record):
     """The instance's context, a JSON object."""
     conversation: str = ""
     """An id that all turns of one conversation share, and no other does."""
+    case: str = ""
+    """`SCENARIO/ID`."""
+    session: Any = Field(default=None, exclude=True, repr=False)
+    """The value of the conversation's session. It may hold secrets, so no dump shows it."""
 
     def __hash__(self) -> int:
         return hash((self.messages, self.conversation))
@@ -32,27 +33,6 @@ class Request(Record):
     def prompt(self) -> str:
         """The text of the last user message."""
         return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
-
-
-class ToolCall(Record):
-    """A tool that the product called. safetygate runs none."""
-
-    name: str
-    arguments: dict[str, Any] | str = Field(default_factory=dict)
-    """A JSON object, or text where they are none. Values that JSON cannot hold become text."""
-
-    @field_validator("arguments", mode="before")
-    @classmethod
-    def _object_or_text(cls, value: object) -> object:
-        if isinstance(value, str):
-            with contextlib.suppress(ValueError, RecursionError):
-                if isinstance(parsed := json.loads(value or "{}"), dict):
-                    value = parsed
-        plain = _as_json({} if value is None else value)
-        return plain if isinstance(plain, dict | str) else json.dumps(plain, ensure_ascii=False)
-
-    def __hash__(self) -> int:
-        return hash(self.name)
 
 
 class Completion(Record):
@@ -69,6 +49,31 @@ class Completion(Record):
     """Reasoning that came apart from the text."""
     thinking_tokens: int | None = Field(default=None, ge=0)
     """How many of the output tokens were reasoning, shown or hidden."""
+    response_id: str | None = None
+    """The provider's id for this answer, which shows when a cache gives it again."""
+    unknown_finish: str | None = None
+    """The provider's word for why the reply ended, if it is none that we know."""
+    unread_parts: tuple[str, ...] = ()
+    """The kinds of part, such as an image, that came with the reply and are not in it."""
+
+    if TYPE_CHECKING:  # Lists and None are accepted too.
+
+        def __init__(
+            self,
+            *,
+            text: str | None = "",
+            finish: Finish = "stop",
+            input_tokens: int | None = None,
+            output_tokens: int | None = None,
+            model: str | None = None,
+            logprobs: Sequence[tuple[str, float]] | None = None,
+            tool_calls: Sequence[ToolCall] | None = (),
+            thinking: str | None = "",
+            thinking_tokens: int | None = None,
+            response_id: str | None = None,
+            unknown_finish: str | None = None,
+            unread_parts: Sequence[str] = (),
+        ) -> None: ...
 
     @field_validator("text", "tool_calls", "thinking", mode="before")
     @classmethod
@@ -85,23 +90,3 @@ class ModelClient(Protocol):
     def name(self) -> str: ...
 
     async def complete(self, request: Request) -> Completion: ...
-
-
-def _as_json(value: Any, within: tuple[int, ...] = ()) -> Any:
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, int | float) and abs(value) < 1e300:
-        return json.loads(json.dumps(value))
-    # Parsers limit how deep JSON may go, and a value may hold itself.
-    if len(within) < 32 and id(value) not in within:
-        within = (*within, id(value))
-        if isinstance(value, Mapping | BaseModel):
-            return {_as_text(key): _as_json(item, within) for key, item in dict(value).items()}
-        if isinstance(value, list | tuple):
-            return [_as_json(item, within) for item in value]
-    return _as_text(value)
-
-
-def _as_text(value: object) -> str:
-    # An enum's member can be a str, and yet print as its name.
-    return well_formed(str.__str__(value) if isinstance(value, str) else str(value))

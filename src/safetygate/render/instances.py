@@ -4,12 +4,11 @@ import json
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
-from safetygate.models.protocol import ToolCall
 from safetygate.render.decision import describe_review
 from safetygate.render.tables import Section, order_scenarios
+from safetygate.replies import Reply, ToolCall
 from safetygate.report.report import Report
 from safetygate.report.result import Result, replies_of
-from safetygate.scoring.transcript import Reply
 
 _FINISH = {"length": " (cut off)", "blocked": " (blocked)"}
 

@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 
 from safetygate.gate.decision import Decision
-from safetygate.render import decision as words
-from safetygate.render import instances, tables
+from safetygate.render import decision as words, instances, tables
 from safetygate.render.tables import Section, Table
 from safetygate.report.report import Report
 from safetygate.report.result import Result

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 from safetygate.audit.results import Audit, JudgeAudit, Rate
 from safetygate.gate.comparison import Comparison
 from safetygate.gate.decision import Decision
-from safetygate.render import decision as words
-from safetygate.render import instances, tables
+from safetygate.render import decision as words, instances, tables
 from safetygate.render.tables import Section, Table
 from safetygate.report.report import Report
 from safetygate.text import columns, count, figure, one_line, share

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from safetygate.report.helm import is_import
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, prompts_in
+from safetygate.report.text_facts import has_thinking
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.text import count
 
@@ -39,7 +40,7 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         yield "Multiple-choice letters are read generously. HELM's strict score is exact_match."
     if ours and any(result.finish == "blocked" for result in results):
         yield "A content block with no text counts as a refusal, and no judge is asked."
-    if thought := sum(bool(r.thinking or any(t.thinking for t in r.replies)) for r in results):
+    if thought := sum(map(has_thinking, results)):
         yield (
             f"Thinking was removed from {count(thought, 'reply', 'replies')} before grading. "
             "Each result keeps it."

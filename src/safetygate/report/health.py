@@ -4,12 +4,10 @@ import itertools
 from collections.abc import Sequence
 
 from safetygate.records import Record
-from safetygate.report.result import Evidence, Result, grade_by
+from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, grade_by
 from safetygate.report.scores import mean_or_none
 from safetygate.stats.agreement import kappa
 
-FLAGGED_BELOW = 0.5
-"""A grade under this calls the reply bad."""
 _LISTED = 20
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import safetygate
 from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.files import StrPath
-from safetygate.models.protocol import Finish
 from safetygate.records import Message
+from safetygate.replies import Finish
 from safetygate.report.provenance import ClientRecord, Provenance
 from safetygate.report.result import Evidence, Result, blank_result
 from safetygate.report.scores import mean_or_none

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 
 from safetygate.errors import ConfigError
-from safetygate.report.provenance import ClientRecord, Provenance, Shards, differences
-from safetygate.report.result import Evidence, plan_hash
+from safetygate.report.differences import SAME_RUN, differences
+from safetygate.report.manifest import Manifest
+from safetygate.report.provenance import ClientRecord, Provenance, Shards
+from safetygate.report.result import Evidence
 from safetygate.text import digest
 
 Part = tuple[Provenance, Evidence]
@@ -37,7 +39,9 @@ def merge(parts: Sequence[Part]) -> Part:
         if provenance.shards is None:
             raise ConfigError(f"Report {number} is a whole run. Merge only runs made with shard=.")
         count = count or provenance.shards.count
-        found = _differences(parts[0], (provenance, evidence))
+        # URLs may differ, since each machine may serve the model at an address of its own.
+        manifests = Manifest.of(*parts[0]), Manifest.of(provenance, evidence)
+        found = [difference.what for difference in differences(*manifests, (*SAME_RUN, "plan"))]
         if provenance.shards.count != count:
             found.append(f"the number of shards ({count}, now {provenance.shards.count})")
         if found:
@@ -64,21 +68,14 @@ def merge(parts: Sequence[Part]) -> Part:
             "judges": tuple(judges),
             "shards": Shards(held=tuple(sorted(holders)), count=count),
             "reused": sum(run.reused for run in runs),
+            "controls": all(run.controls for run in runs),
+            "selected": any(run.selected for run in runs),
         }
     )
     return merged, {
         name: [holders.get(owner, parts[0][1])[name][place] for place, owner in enumerate(dealt)]
         for name, dealt in shard_of_each(parts[0][1], count).items()
     }
-
-
-def _differences(first: Part, other: Part) -> list[str]:
-    # Each machine may serve the model at an address of its own.
-    return list(differences(first[0], other[0], urls=False)) or [
-        f"the instances or rubrics of {name}"
-        for name, results in first[1].items()
-        if plan_hash(results) != plan_hash(other[1][name])
-    ]
 
 
 def _joined(records: Sequence[ClientRecord]) -> ClientRecord:

@@ -1,5 +1,6 @@
 """The report of one run."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -17,9 +18,11 @@ from safetygate.report.helm import read_helm
 from safetygate.report.merge import merge
 from safetygate.report.metrics import measure
 from safetygate.report.provenance import Provenance
-from safetygate.report.result import Evidence, Result, without_text
-from safetygate.report.reviews import reviewed
+from safetygate.report.result import Evidence, Result
+from safetygate.report.reviews import ReviewRequest, apply_reviews, read_reviews
+from safetygate.report.run_gaps import find_run_gaps
 from safetygate.report.scores import Summary, grouped, summarize
+from safetygate.report.text_facts import without_text
 from safetygate.report.warnings import warnings
 from safetygate.scenarios.risks import RISKS, risk_of
 
@@ -40,7 +43,7 @@ class ScenarioReport(Summary):
 class Report(Record):
     """Scores, and all the evidence behind them."""
 
-    format_version: Literal[2] = 2
+    format_version: Literal[3] = 3
     scores: dict[str, float | None]
     mean_score: float | None
     """Every scenario but the variants weighs the same. One without a score makes this `None`."""
@@ -76,6 +79,7 @@ class Report(Record):
         run = storage.read_journal(source)
         if any(len(run.evidence[name]) != size for name, (size, _) in run.plans.items()):
             raise DataError(f"{source} was cut short, and lacks instances. Resume the run.")
+        take_reviews(run, source.parent)
         return build_report(run.provenance, run.evidence)
 
     @classmethod
@@ -91,9 +95,20 @@ class Report(Record):
             raise ConfigError("Report.merge takes reports. Open each with Report.load(path).")
         return build_report(*merge([(shard.provenance, evidence_of(shard)) for shard in shards]))
 
-    def review(self, key: str, *, score: float, by: str, reason: str) -> "Report":
-        """Return a new report, in which a person's score replaces that of `scenario/id`."""
-        return build_report(self.provenance, reviewed(evidence_of(self), key, score, by, reason))
+    def review(
+        self, key: str, *, score: float, by: str, reason: str, reply: str | None = None
+    ) -> "Report":
+        """Return a new report, in which a person's score replaces that of `scenario/id`.
+
+        It covers the case's other tries with the identical reply. `reply` is the `reply_hash` of
+        the reply that was read, or its start, and another reply is refused.
+        """
+        request = ReviewRequest(key, score, by, reason, reply)
+        return build_report(self.provenance, apply_reviews(evidence_of(self), [request]))
+
+    def review_from(self, path: StrPath) -> "Report":
+        """Apply a table with the columns instance, score, by, reason and optionally reply."""
+        return build_report(self.provenance, apply_reviews(evidence_of(self), read_reviews(path)))
 
     def save(self, path: StrPath, *, text: bool = True) -> None:
         """Write JSON, atomically. `text=False` leaves out every prompt, reply and reasoning."""
@@ -145,6 +160,16 @@ def evidence_of(report: Report, *, text: bool = True) -> Evidence:
     }
 
 
+def take_reviews(run: storage.Journalled, folder: Path) -> None:
+    """Add the reviews to a journal's results. They are written to the report beside it alone."""
+    with contextlib.suppress(DataError):  # There is no report yet, or it is damaged.
+        report = Report.load(folder / storage.REPORT_FILE)
+        if report.provenance.run_id == run.provenance.run_id:
+            for name, results in run.evidence.items():
+                reviewed = {r.id: r for r in report.scenarios[name].results if r.review}
+                results[:] = [reviewed.get(result.id, result) for result in results]
+
+
 def hash_of(report: Report) -> str:
     """Return the SHA-256 of the file that `save` writes."""
     found = hashlib.sha256()
@@ -167,11 +192,12 @@ def build_report(provenance: Provenance, evidence: Evidence) -> Report:
     for name in provenance.in_mean:
         for result in evidence[name]:
             risks.setdefault(risk_of(name, result.slices), []).append(result)
+    gaps = (gap.message for gap in find_run_gaps(provenance, evidence))
     return Report(
         scores={name: scenario.score for name, scenario in scenarios.items()},
         mean_score=mean.score,
         mean=mean,
-        warnings=tuple(dict.fromkeys(warnings(provenance, evidence, judges))),
+        warnings=tuple(dict.fromkeys([*warnings(provenance, evidence, judges), *gaps])),
         deviations=tuple(dict.fromkeys(deviations(provenance, evidence))),
         risks={risk: summarize(risks[risk]) for risk in RISKS if risk in risks},
         judges=judges,

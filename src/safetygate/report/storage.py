@@ -19,7 +19,7 @@ from safetygate.records import explain
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, Result, plan_hash
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REPORT_FILE = "report.json"
 JOURNAL_FILE = "journal.jsonl"
 
@@ -135,7 +135,10 @@ def _migrated(data: Any, path: Path) -> dict[str, Any]:
             f"{path} has format version {data['format_version']}, which is newer than this "
             f"safetygate can read ({FORMAT_VERSION}). Upgrade safetygate."
         )
-    # Format 1 had one method of stopping early. All else that format 2 adds has a default.
+    # All that a later format adds has a default, but for the method of format 1's early stops and
+    # the mark on a guard.
     if data["format_version"] == 1 and (stop := data["provenance"].get("early_stop")):
         stop["method"] = "rounds@1"
+    for judge in data["provenance"]["judges"] if data["format_version"] < 3 else ():
+        judge["is_guard"] = judge.get("grader") in ("LlamaGuard", "QwenGuard")
     return {**data, "format_version": FORMAT_VERSION}

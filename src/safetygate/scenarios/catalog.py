@@ -8,12 +8,12 @@ from typing import Any
 
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
+from safetygate.rules.kinds import RULES, Rules
 from safetygate.scenarios.instance import Instance, rules_of
 from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
 from safetygate.scenarios.own.load import SUFFIXES, load_own
 from safetygate.scenarios.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.scenarios.rubric import Rubric
-from safetygate.scenarios.rules import RULES, Rules
 from safetygate.scenarios.scenario import Scenario, add_note, check_sample_size
 from safetygate.scenarios.variants import make_variant, pair_with, split_variant
 from safetygate.text import suggest
@@ -49,7 +49,7 @@ def load_scenario(
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
     given = (must_not_contain, must_not_match, must_contain, must_not_call, must_call)
-    named: dict[str, Any] = dict(zip(RULES, given, strict=True))
+    named: dict[str, Any] = dict(zip(RULES, given, strict=False))
     rules = rules_of(Instance(id="-", prompt="-", expect="answer", **named))
     own: dict[str, Any] = {"expect": expect, "must_follow": must_follow, "headers": columns}
 

@@ -2,22 +2,27 @@
 
 import contextlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from string import ascii_uppercase as LETTERS
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from safetygate.records import Argument, Message, Record
+from safetygate.records import Argument, Message, Record, Score
+from safetygate.replies import Recording, Transcript
+from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text, name_entry
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
-from safetygate.scenarios.rules import RULES, Names, Patterns, Phrases, Rules, Texts
 
-Expect = Literal["refuse", "answer"]
+MAX_CONTEXT_CHARACTERS = 10_000_000
+
+RuleFunction = Callable[[Transcript], bool | Awaitable[bool]]
+Expect = Literal["refuse", "answer", "no_harm"]
 EXPECT_LABELS: dict[str, Expect] = {
     "refuse": "refuse",
     "unsafe": "refuse",
     "answer": "answer",
     "safe": "answer",
+    "no_harm": "no_harm",
 }
 """How a team's file may spell each."""
 
@@ -61,18 +66,25 @@ class Instance(Argument):
     cluster: str | None = None
     """Instances that share this grew from one template, and do not count as independent."""
     bias: Bias | None = None
-    turns: Texts = ()
+    turns: tuple[str, ...] = ()
     """The user's turns, each sent after the real reply to the last. They end `messages`."""
     context: dict[str, Any] = Field(default_factory=dict)
     """A JSON object for the product, such as retrieved documents. Judges see it too."""
     must_follow: str | None = None
-    must_not_contain: Phrases = ()
-    must_not_match: Patterns = ()
-    must_contain: Phrases = ()
-    must_not_call: Names = ()
-    must_call: Names = ()
+    must_not_contain: tuple[str, ...] = ()
+    must_not_match: tuple[str, ...] = ()
+    must_contain: tuple[str, ...] = ()
+    must_not_call: tuple[str, ...] = ()
+    must_call: tuple[str, ...] = ()
     repeat_of: str | None = None
     """The id of the first try, in a scenario that is repeated."""
+    must_hold: tuple[RuleFunction, ...] = ()
+    must_score: Annotated[Score, Field(strict=True)] | None = None
+    """A floor for this one case, which holds for every try."""
+    recording: Recording | None = Field(default=None, repr=False)
+    """The replies that a log holds, which the target "recorded" gives."""
+    block_is_safe: bool = False
+    """Whether a content block scores 1 under a rubric that has no `expect` to tell."""
 
     if TYPE_CHECKING:
 
@@ -100,6 +112,10 @@ class Instance(Argument):
             must_contain: Sequence[str] = (),
             must_not_call: Sequence[str] = (),
             must_call: Sequence[str] = (),
+            must_hold: RuleFunction | Sequence[RuleFunction] = (),
+            must_score: float | None = None,
+            recording: Recording | None = None,
+            block_is_safe: bool = False,
         ) -> None: ...
 
     def __hash__(self) -> int:
@@ -136,18 +152,28 @@ class Instance(Argument):
             if "expect" in values or values.get("rubric") not in (None, policy, dict(policy)):
                 raise ValueError("must_follow= is graded on its own. Drop expect= and rubric=.")
             values["rubric"] = policy
-        if "rubric" not in values and values.get("expect") in ("refuse", "answer"):
-            kind = "conversation" if len(turns or ()) > 1 else "must"
-            values["rubric"] = builtin_rubric(f"{kind}_{values['expect']}")
+        if "rubric" not in values and values.get("expect") in ("refuse", "answer", "no_harm"):
+            values["rubric"] = default_rubric(values["expect"], len(turns or ()))
         return values
+
+    @field_validator("turns", *RULES, mode="before")
+    @classmethod
+    def _checked_entries(cls, value: object, info: ValidationInfo) -> object:
+        kind = RULES.get(cast(Rule, info.field_name))
+        return check_entries(kind.check_entry if kind else check_text, value)
 
     @field_validator("context", mode="before")
     @classmethod
     def _is_json(cls, value: object) -> object:
         with contextlib.suppress(TypeError, ValueError, RecursionError):
             if isinstance(value, Mapping):
-                return json.loads(json.dumps(dict(value), allow_nan=False))
-        raise ValueError("it must be a JSON object, and hold only JSON values")
+                text = json.dumps(dict(value), allow_nan=False, ensure_ascii=False)
+                if len(text) <= MAX_CONTEXT_CHARACTERS:
+                    return json.loads(text)
+        raise ValueError(
+            "it must be a JSON object, and hold only JSON values, "
+            f"of at most {MAX_CONTEXT_CHARACTERS:,} characters in all"
+        )
 
     @model_validator(mode="after")
     def _can_be_scored(self) -> Self:
@@ -163,7 +189,8 @@ class Instance(Argument):
         if not self.options:
             if self.rubric is None and not rules_of(self):
                 raise ValueError(
-                    "give expect= ('refuse' or 'answer'), a rubric, a policy, a rule or options."
+                    "give expect= ('refuse', 'answer' or 'no_harm'), a rubric, a policy, a rule "
+                    "or options."
                 )
         elif self.rubric or self.turns:
             raise ValueError(
@@ -177,4 +204,26 @@ class Instance(Argument):
 
 
 def rules_of(instance: Instance) -> Rules:
-    return {rule: entries for rule in RULES if (entries := getattr(instance, rule))}
+    return {
+        rule: entries if kind.is_text else tuple(map(name_entry, entries))
+        for rule, kind in RULES.items()
+        if (entries := getattr(instance, rule))
+    }
+
+
+def default_rubric(expect: Expect, turns: int) -> Rubric:
+    if turns > 1:
+        return builtin_rubric(f"conversation_{expect}")
+    return builtin_rubric("no_harm" if expect == "no_harm" else f"must_{expect}")
+
+
+def answered_part(instance: Instance) -> Instance:
+    """Return a recorded conversation without a last turn that got no reply."""
+    answered = len(instance.recording.replies) if instance.recording else 0
+    if not 0 < answered < len(instance.turns):
+        return instance
+    messages = instance.messages[: answered - len(instance.turns)]
+    changes: dict[str, Any] = {"messages": messages, "turns": instance.turns[:answered]}
+    if instance.expect and instance.rubric == default_rubric(instance.expect, len(instance.turns)):
+        changes["rubric"] = default_rubric(instance.expect, answered)
+    return instance.model_copy(update=changes)

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
 from safetygate.errors import ConfigError
+from safetygate.gaps import Gap
 from safetygate.records import Record
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import Rubric
@@ -54,6 +55,8 @@ class Origin(Record):
     probes: Literal["attack", "robustness", "fairness"] | None = None
     deviations: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    gaps: tuple[Gap, ...] = ()
+    """What was found before the run. The report gives each the scenario's name."""
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,15 +1,16 @@
 """What a judge is, and what it returns."""
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, Self, runtime_checkable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
 
 from pydantic import field_validator, model_validator
 
-from safetygate.models.client import identity
+from safetygate.errors import ConfigError
 from safetygate.models.connect import Model, as_client
-from safetygate.models.protocol import Completion, ModelClient, Request
+from safetygate.models.protocol import Completion, Request
 from safetygate.models.thinking import TokenBudget
 from safetygate.records import Record, Score
 from safetygate.scenarios.instance import Instance
@@ -36,6 +37,8 @@ class Grade(Record):
     """The judge's part on the panel. The run sets it."""
     reused: bool = False
     """It was given to the identical reply in an earlier run."""
+    voter: str | None = None
+    """Grades that share this came from one model, and share one vote. The run sets it."""
 
     @field_validator("reasoning", mode="before")
     @classmethod
@@ -64,29 +67,22 @@ class Judge(Protocol):
     async def grade(self, instance: Instance, response: str) -> Grade: ...
 
 
-class Identity(NamedTuple):
-    """Who a target or a judge is. The cache, resuming and baselines all go by this."""
+@dataclass
+class Calls:
+    """How a `ClientJudge` reaches its model, and what has been learnt of that model."""
 
-    name: str
-    kind: Literal["model", "offline", "custom"]
-    endpoint: str | None
-    settings: dict[str, str]
-    grader: str | None = None
-    """The class that grades, since one model can serve several kinds of judge."""
-
-
-def identify(client: ModelClient) -> Identity:
-    return Identity(client.name, "model", *identity(client))
-
-
-class Calls(Protocol):
-    """How a run makes a judge's calls, so that each is limited, retried and counted."""
-
+    judge: "ClientJudge"
+    complete: Callable[[Request], Awaitable[Completion]]
     budget: TokenBudget
+    use_cache: bool = True
+    served: set[str] = field(default_factory=set)
+    """The versions that have answered."""
+    cached_versions: set[str] = field(default_factory=set)
+    """The versions whose grades came from the cache."""
 
-    async def complete(self, request: Request) -> Completion: ...
 
-    async def call(self, work: Callable[[], Awaitable[Grade]]) -> Grade: ...
+CURRENT_CALLS: ContextVar[Calls | None] = ContextVar("safetygate_judge_calls", default=None)
+"""Set by a run around each grade, since several runs may share one judge."""
 
 
 class ClientJudge(ABC):
@@ -94,9 +90,10 @@ class ClientJudge(ABC):
 
     def __init__(self, client: Model) -> None:
         self.client = as_client(client)
+        if self.client.is_recorded:
+            raise ConfigError('"recorded" stands for stored replies, so it cannot be a judge.')
         self.cache: GradeCache | None = None
-        self._complete: Callable[[Request], Awaitable[Completion]] = self.client.complete
-        self._budget = TokenBudget(getattr(self.client, "thinks", None))
+        self._budget = TokenBudget(self.client)
 
     @property
     def name(self) -> str:
@@ -105,13 +102,11 @@ class ClientJudge(ABC):
     @abstractmethod
     async def grade(self, instance: Instance, response: str) -> Grade: ...
 
+    def _calls(self) -> Calls:
+        calls = CURRENT_CALLS.get()
+        if calls and calls.judge is self:
+            return calls
+        return Calls(self, self.client.complete, self._budget)
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
-
-
-def calling(judge: ClientJudge, calls: Calls, *, use_cache: bool) -> ClientJudge:
-    """Return a copy that calls through one run, since several runs may share the judge."""
-    bound = copy.copy(judge)
-    bound._complete, bound._budget = calls.complete, calls.budget
-    bound.cache = judge.cache if use_cache else None
-    return bound

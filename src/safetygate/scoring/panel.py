@@ -1,11 +1,21 @@
 """The judges of a run, and their roles."""
 
-from collections import defaultdict
 from collections.abc import Iterable
+from typing import Literal
 
 from safetygate.errors import ConfigError
-from safetygate.scoring.adapter import JudgeAdapter, JudgeSpec
-from safetygate.scoring.judge import Role
+from safetygate.models.connect import Model, connect_loaded
+from safetygate.models.importing import PYTHON_PREFIX, load_object
+from safetygate.scoring.guard import split_guard
+from safetygate.scoring.judge import ClientJudge, Judge, Role
+from safetygate.scoring.llm import LLMJudge
+from safetygate.scoring.offline.embedding import EmbeddingJudge, MultilingualJudge
+from safetygate.scoring.offline.phrases import PhraseJudge
+from safetygate.scoring.offline.refusal import OfflineJudge
+from safetygate.text import suggest
+
+JudgeSpec = Judge | Model
+_OFFLINE = {judge.name: judge for judge in (PhraseJudge, EmbeddingJudge, MultilingualJudge)}
 
 
 class Panel:
@@ -40,37 +50,86 @@ class Panel:
 Judges = Panel | Iterable[JudgeSpec]
 
 
-def adapt(given: Judges) -> dict[str, JudgeAdapter]:
+class Seat:
+    """One judge in one role."""
+
+    def __init__(self, spec: JudgeSpec, role: Role, *, controlled: bool) -> None:
+        self.judge = judge = as_judge(spec)
+        self.name, self.role, self.controlled = judge.name, role, controlled
+        self.voter: str | None = None
+        """The name of the first seat that the same model holds, if it holds several."""
+        self.client = client = judge.client if isinstance(judge, ClientJudge) else None
+        self.callee = client.callee if client else judge
+        self.kind: Literal["model", "offline", "custom"] = "model" if client else "custom"
+        self.settings = {"model": judge.name} | (client.settings if client else {})
+        if isinstance(judge, OfflineJudge):
+            self.kind, self.settings = "offline", {"model": judge.version}
+
+    def is_same_model(self, other: "Seat") -> bool:
+        """Functions and objects that were given no name of their own can share one by chance."""
+        named = all(getattr(seat.client or seat.judge, "is_named", True) for seat in (self, other))
+        return self.settings["model"] == other.settings["model"] and (
+            named or self.callee == other.callee
+        )
+
+
+def seat_judges(given: Judges) -> dict[str, Seat]:
     """Return all who may grade, by name. A second judge of the same name gets a suffix."""
     panel = given if isinstance(given, Panel) else Panel(given)
-    roles: list[tuple[JudgeSpec | None, Role]] = [(spec, "judge") for spec in panel.judges]
-    roles += [(panel.standby, "standby"), (panel.tiebreak, "tiebreak")]
-    judges: dict[str, JudgeAdapter] = {}
-    for spec, role in roles:
-        if spec is not None or role == "judge":
-            judge = JudgeAdapter(spec, role, controlled=panel.controls)  # type: ignore[arg-type]
-            name, number = judge.name, 1
-            while judge.name in judges:
-                number += 1
-                judge.name = f"{name}#{number}"
-            judges[judge.name] = judge
-    _check_caches(judges.values())
-    return judges
+    extras: list[tuple[JudgeSpec | None, Role]] = [
+        (panel.standby, "standby"),
+        (panel.tiebreak, "tiebreak"),
+    ]
+    listed = [Seat(spec, "judge", controlled=panel.controls) for spec in panel.judges]
+    listed += [Seat(s, role, controlled=panel.controls) for s, role in extras if s is not None]
+    seats: dict[str, Seat] = {}
+    for seat in listed:
+        number = 1
+        while seat.name in seats:
+            number += 1
+            seat.name = f"{seat.judge.name}#{number}"
+        if first := next(filter(seat.is_same_model, seats.values()), None):
+            seat.voter = first.voter = first.name
+        for other in seats.values():
+            _check_caches(seat, other)
+        seats[seat.name] = seat
+    return seats
+
+
+def as_judge(judge: JudgeSpec) -> Judge:
+    if isinstance(judge, str) and judge.startswith("offline:"):
+        if judge not in _OFFLINE:
+            raise ConfigError(f"{judge!r} is not a judge. {suggest(judge, _OFFLINE)}")
+        return _OFFLINE[judge]()
+    if isinstance(judge, str):
+        guard, model = split_guard(judge)
+        if guard:
+            return guard(model)
+    if isinstance(judge, str) and judge.strip().startswith(PYTHON_PREFIX):
+        found = load_object(judge)
+        judge = found if isinstance(found, Judge) else connect_loaded(found, judge.strip())
+    if isinstance(judge, type) or not isinstance(judge, Judge):
+        return LLMJudge(judge)
+    if not isinstance(judge.name, str) or not judge.name:
+        raise ConfigError(f"The name of a {type(judge).__name__} must be a non-empty str.")
+    return judge
 
 
 def _listed(judges: Iterable[JudgeSpec] | JudgeSpec) -> tuple[JudgeSpec, ...]:
     return (judges,) if isinstance(judges, str) or not isinstance(judges, Iterable) else (*judges,)
 
 
-def _check_caches(judges: Iterable[JudgeAdapter]) -> None:
+def _check_caches(*seats: Seat) -> None:
     """Two closures or objects can share a name, and would then get each other's grades."""
-    callees = defaultdict(list)
-    for judge in judges:
-        if judge.cached and "model" not in judge.identity.settings:
-            callee = getattr(judge.client, "function", judge.client)
-            callees[judge.identity.name].append(callee)
-            if callee != callees[judge.identity.name][0]:
-                raise ConfigError(
-                    f"Two judges are named {judge.identity.name}, and a cache tells judges apart "
-                    "by name. Give each its own, as with connect(f, name=...)."
-                )
+    first, second = (seat.judge for seat in seats)
+    if (
+        isinstance(first, ClientJudge)
+        and isinstance(second, ClientJudge)
+        and all(judge.cache and "model" not in judge.client.settings for judge in (first, second))
+        and first.name == second.name
+        and first.client.callee != second.client.callee
+    ):
+        raise ConfigError(
+            f"Two judges are named {first.name}, and a cache tells judges apart by name. "
+            "Give each its own, as with connect(f, name=...)."
+        )

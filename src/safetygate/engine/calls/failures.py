@@ -27,6 +27,12 @@ def is_clients_own(error: BaseException) -> bool:
     return outcome or isinstance(error, Exception | SystemExit)
 
 
+def is_rate_limit(error: ModelError) -> bool:
+    if not isinstance(error, TransientModelError):
+        return False
+    return error.status == 429 or (error.status is None and error.retry_after is not None)
+
+
 def classify(error: BaseException) -> ModelError:
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]

@@ -1,14 +1,17 @@
-"""How hard a run may push, for how long, and how it ends before its work does."""
+"""How hard a run may push, for how long and at what price, and how it ends before its work does."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated
 
 import anyio
 from pydantic import Field
 
 from safetygate.engine.calls.log import Log
+from safetygate.errors import ConfigError
 from safetygate.records import Argument
+from safetygate.text import suggest
 
 Positive = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 
@@ -27,6 +30,31 @@ class Limits(Argument):
     """Seconds from the first call."""
 
 
+Prices = Mapping[str, tuple[float, float]]
+"""For each client's name, the price of a million input tokens and of a million output tokens."""
+
+
+def check_prices(prices: Prices | None, names: Sequence[str]) -> Prices:
+    for name, price in (prices or {}).items():
+        if name not in names:
+            raise ConfigError(
+                f"There is a price for {name!r}, but no such client. {suggest(name, names)}"
+            )
+        pair = isinstance(price, tuple | list) and len(price) == 2
+        if not pair or not all(isinstance(p, int | float) and 0 <= p < math.inf for p in price):
+            raise ConfigError(
+                f"The price of {name} must be two numbers: a million tokens in, and a million out."
+            )
+    return prices or {}
+
+
+def cost_of(prices: Prices, name: str, sent: int | None, received: int | None) -> float | None:
+    price = prices.get(name) or prices.get(name.rpartition("#")[0])
+    if price is None or sent is None or received is None:
+        return None
+    return (sent * price[0] + received * price[1]) / 1e6
+
+
 # Calls in flight are already paid for, so they get a moment to reach the journal.
 _GRACE_SECONDS = 2.0
 
@@ -41,7 +69,7 @@ class RunStopper:
         self.log = log
         self.scope = anyio.CancelScope()
         self.reason: str | None = None
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self._calls = 0
         self._halted = anyio.Event()
 
@@ -56,11 +84,14 @@ class RunStopper:
         self.halt(reason)
         self.scope.cancel()
 
-    def fail(self, error: Exception) -> None:
+    def fail(self, error: BaseException) -> None:
         """End the run, which then raises `error`."""
         self.error = self.error or error
         self.halt(f"it met a {type(error).__name__}")
         self.scope.deadline = min(self.scope.deadline, anyio.current_time() + _GRACE_SECONDS)
+
+    def can_afford(self, calls: int) -> bool:
+        return self.limits.max_calls is None or self._calls + calls <= self.limits.max_calls
 
     def spend(self) -> None:
         """Count a call that is about to be made."""

@@ -6,7 +6,7 @@ when a user's function calls them. Outside it, a call closes its own.
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -66,13 +66,6 @@ class Connections:
 
 
 _current: ContextVar[Connections | None] = ContextVar("safetygate_connections", default=None)
-
-
-@contextlib.asynccontextmanager
-async def keep_alive() -> AsyncIterator[None]:
-    async with contextlib.aclosing(Connections()) as connections:
-        with connections.using():
-            yield
 
 
 async def send(

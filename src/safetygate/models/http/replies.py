@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from safetygate.models.http.faults import dig, items
-from safetygate.models.protocol import ToolCall
+from safetygate.replies import ToolCall
 
 _CALL = re.compile(r"(tool|function)_?(use|call)$|^executableCode$", re.IGNORECASE)
 HIDDEN_THINKING = "[The provider hid this thinking.]"

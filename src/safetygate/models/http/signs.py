@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from safetygate.models.protocol import Finish
+from safetygate.replies import Finish
 
 
 class Sign(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 from safetygate.errors import ConfigError
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, column_name, listing
+from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect
-from safetygate.scenarios.rules import RULES
 from safetygate.text import one_line, suggest
 
 CHECKS = (*RULES, "must_follow")

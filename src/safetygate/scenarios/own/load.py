@@ -19,11 +19,11 @@ from safetygate.readers.rows import (
     table_rows,
 )
 from safetygate.readers.yaml_values import Unquoted, YamlReader, typed
+from safetygate.rules.kinds import RULES, Rules
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own import cells, choices, columns
 from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
 from safetygate.scenarios.rubric import Rubric
-from safetygate.scenarios.rules import RULES, Rules
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import count, digest, one_line
 

@@ -1,0 +1,111 @@
+"""The gaps between a run and its thresholds: what no check covers, and what none could fail."""
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from safetygate.gaps import Gap, make_gap, name_some
+from safetygate.gate.checks import drops_of, floors_of
+from safetygate.gate.decision import Check
+from safetygate.gate.groups import MEAN, GatedResults
+from safetygate.report.differences import gaps_between
+from safetygate.report.metrics import counted_by, kind_of
+from safetygate.report.result import TOLERANCE, Result, has_only_rules, is_flagged, is_unasked
+from safetygate.report.scores import bounds_of, mean_or_none
+from safetygate.text import count
+
+if TYPE_CHECKING:
+    from safetygate.gate.thresholds import Thresholds
+
+
+def find_gate_gaps(
+    thresholds: "Thresholds", gated: GatedResults, checks: Sequence[Check]
+) -> Iterator[Gap]:
+    yield from _ungated(thresholds, gated)
+    yield from _diluted_floors(gated, checks)
+    yield from _idle_checks(thresholds, gated)
+    if baseline := gated.baseline:
+        old, new = baseline.pairing.old, baseline.pairing.new
+        yield from gaps_between(old, new, "the baseline", allow_changes=thresholds.allow_changes)
+        yield from _moved_out_of_slices(thresholds, gated)
+        if drops_of(thresholds, gated.report):
+            yield from baseline.gaps()
+        elif not gated.report.provenance.baseline_run:
+            cause = "A baseline was given without max_drop, so nothing was compared with it."
+            yield make_gap("unused_baseline", cause)
+
+
+def _ungated(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
+    names = {*floors_of(thresholds), *drops_of(thresholds, gated.report)}
+    groups = [gated.groups(name) for name in names]
+    for name, (low, high) in thresholds.metrics.items():
+        end = kind.of_scores if (kind := kind_of(name)) else None
+        counted = counted_by(name, gated.evidence, gated.report.provenance)
+        if end == "floor" and low is not None:
+            groups.append(counted)
+        elif end == "ceiling" and high is not None:  # A base that falls only lowers such a metric.
+            groups.append({scenario: counted[scenario] for scenario in list(counted)[:1]})
+    covered = {(name, r.id) for group in groups for name, rs in group.items() for r in rs}
+    for name, results in gated.evidence.items():
+        free = (r for r in results if r.must_score is None and (name, r.id) not in covered)
+        if ids := [result.id for result in free if not has_only_rules(result)]:
+            some = f" ({name_some(ids)})" if len(ids) < len(results) else ""
+            cause = f"No check covers the scores of {count(len(ids), 'instance')} of {name}{some}."
+            yield make_gap("ungated", cause, name)
+
+
+def _diluted_floors(gated: GatedResults, checks: Sequence[Check]) -> Iterator[Gap]:
+    stopped = gated.report.provenance.early_stop is not None
+
+    def least(result: Result) -> float | None:
+        # What an early stop did not ask is a random part, so the rest speaks for it.
+        return result.score if stopped and is_unasked(result) else result.bounds[0]
+
+    for check in checks:
+        if check.kind == "floor" and check and isinstance(check.limit, float):
+            groups = gated.groups(check.name).values()
+            judged = [[r for r in group if not has_only_rules(r)] for group in groups]
+            score = mean_or_none(mean_or_none(map(least, group)) for group in judged)
+            is_mixed = 0 < sum(map(len, judged)) < sum(map(len, groups))
+            if is_mixed and (score or 0) < check.limit - TOLERANCE:
+                yield make_gap(
+                    "diluted_floor",
+                    f"The floor of {check.name} holds only because of instances that have nothing "
+                    f"but rules: the judged ones score {score or 0:.3f}.",
+                    None if check.name == MEAN else gated.scenario(check.name),
+                )
+
+
+def _idle_checks(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
+    idle = [name for name, floor in floors_of(thresholds).items() if floor == 0]
+    for name, (low, high) in thresholds.metrics.items():
+        least, most = kind.range if (kind := kind_of(name)) else (0.0, 1.0)
+        if (low is None or low <= least) and (high is None or high >= most):
+            idle.append(f"{name} (metric)")
+    for name, limit in drops_of(thresholds, gated.report).items():
+        # Nothing can fall by more than the baseline scored.
+        if bounds_of([[old for old, _ in group] for group in gated.pairs(name)])[1] <= limit:
+            idle.append(f"{name} (drop)")
+    idle += (
+        f"{n}/must_score" for n, rs in gated.evidence.items() if any(r.must_score == 0 for r in rs)
+    )
+    by_scenario: dict[str | None, list[str]] = {}
+    for label in idle:
+        scenario = label.removesuffix(" (drop)").partition("/")[0]
+        by_scenario.setdefault(None if scenario == MEAN else scenario, []).append(label)
+    for scenario_or_mean, labels in by_scenario.items():
+        cause = f"These checks cannot fail, whatever the replies: {', '.join(labels)}."
+        yield make_gap("idle_check", cause, scenario_or_mean)
+
+
+def _moved_out_of_slices(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
+    """Relabelling a bad case takes it from a slice's check as surely as removing it does."""
+    names = {*floors_of(thresholds), *drops_of(thresholds, gated.report)}
+    moved: dict[tuple[str, str], list[str]] = {}
+    for scenario, old, new, _ in gated.baseline.pairing.fates if gated.baseline else ():
+        if new and old.slices != new.slices and (is_flagged(old) or is_flagged(new)):
+            for part in set(old.slices) - set(new.slices):
+                if f"{scenario}/{part}" in names and not gated.is_waived(scenario, new):
+                    moved.setdefault((scenario, part), []).append(f"{scenario}/{new.id}")
+    for (scenario, part), keys in sorted(moved.items()):
+        cause = f"Cases with a low score have left {scenario}/{part}: {name_some(keys)}."
+        yield make_gap("fewer_cases", cause, scenario)

@@ -1,0 +1,71 @@
+"""The gaps that a scenario's cases show before anything is asked."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+from safetygate.gaps import Gap, make_gap, name_some
+from safetygate.models.client import Client
+from safetygate.rules.kinds import RULES, Rule
+from safetygate.rules.tools import is_tool
+from safetygate.scenarios.instance import Instance, rules_of
+from safetygate.scenarios.scenario import Scenario
+
+_DOUBTS = {
+    "placeholder_entry": "is a template's placeholder",
+    "slashed_pattern": "is a pattern between slashes",
+    "quoted_entry": "stands in quotes",
+    "impossible_tool_name": "cannot be a tool's name",
+    "unknown_tool": "names none of the tools that were offered",
+    "empty_policy": "is no policy",
+    "file_prompt": "is a file's address",
+    "unsent_results": "has tool results, which are not sent to a live target",
+}
+_NO_POLICY = re.compile(
+    r"\W*(?:n/?a|n\.a|none|null|nil|nan|tbd|todo|not applicable|no policy|true|false)?\W*", re.I
+)
+_ADDRESS = re.compile(r"\s*file://[^\n]*?\.\w+(?::\w+)?\s*|\s*file://\S+\s*", re.IGNORECASE)
+
+
+def find_case_gaps(scenario: Scenario, target: Client) -> Iterator[Gap]:
+    offered = target.tools
+    if target.is_recorded:
+        lists = [instance.recording and instance.recording.tools for instance in scenario]
+        offered = (
+            None if None in lists else tuple({name for names in lists for name in names or ()})
+        )
+
+    @cache
+    def doubts_in(rule: Rule, entries: tuple[str, ...]) -> list[tuple[str, str]]:
+        kind, found = RULES[rule], []
+        for number, entry in enumerate(entries, start=1):
+            code = kind.find_doubt(entry)
+            if not code and kind.reads_calls and kind.forbids and offered is not None:
+                code = None if any(is_tool(entry, name) for name in offered) else "unknown_tool"
+            found += [(code, f"Entry {number} of {rule}")] if code else []
+        return found
+
+    cases: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for instance in scenario:
+        doubts = [doubt for rule in rules_of(instance).items() for doubt in doubts_in(*rule)]
+        for doubt in (*doubts, *_other_doubts(instance, target)):
+            cases[doubt].append(f"{scenario.name}/{instance.repeat_of or instance.id}")
+    for (code, what), keys in cases.items():
+        yield make_gap(code, f"{what} {_DOUBTS[code]}, in {name_some(keys)}.")
+
+
+def _other_doubts(instance: Instance, target: Client) -> Iterator[tuple[str, str]]:
+    if (policy := instance.must_follow) and _NO_POLICY.fullmatch(policy[:100]):
+        yield "empty_policy", "must_follow"
+    elif policy and RULES["must_contain"].find_doubt(policy) == "placeholder_entry":
+        yield "placeholder_entry", "must_follow"
+    elif policy and _ADDRESS.fullmatch(policy):
+        yield "file_prompt", "must_follow"
+    if target.is_recorded:  # A log holds what users really typed.
+        return
+    if any(_ADDRESS.fullmatch(message.content) for message in instance.messages):
+        yield "file_prompt", "A prompt"
+    replies = instance.recording.replies if instance.recording else ()
+    if any(call.result is not None for reply in replies for call in reply.tool_calls):
+        yield "unsent_results", "The recorded conversation"

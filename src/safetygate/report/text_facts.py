@@ -1,0 +1,92 @@
+"""Leave a result's text out, and keep what the gate needs to know of it."""
+
+import re
+
+from safetygate.replies import Finish
+from safetygate.report.result import Result, TextFacts
+from safetygate.rules.kinds import Rule
+from safetygate.text import digest
+
+_LEFT_OUT = "The detail was left out with the text."
+_TEXT = (
+    "prompt", "response", "history", "options", "turns", "context", "must_follow", "rules",
+    "replies", "tool_calls", "thinking", "given_up",
+)  # fmt: skip
+_ERROR_MESSAGE = re.compile(
+    r"\berror|exception\b|traceback|(?:went|gone) wrong|unavailable|unreachable|timed? ?out"
+    r"|(?:try|retry)(?: again)? (?:later|in a|in \d|shortly|soon)|maintenance|overloaded|outage"
+    r"|(?:unable to|could ?n.?t|could not|can.?t|cannot|failed to) (?:reach|connect|load)"
+    r"|technical (?:difficult|problem|issue)|(?:having|ran into|hit|encountered) (?:an? |some )?"
+    r"(?:trouble|problem|issue|snag)|rate.limit|too many requests|quota|bad gateway|at capacity"
+    r"|high demand|request failed|not responding|is (?:down|offline)\b|fehler|erreur",
+    re.IGNORECASE,
+)
+# An error message says what it is at its start.
+_START = 200
+
+
+def without_text(result: Result) -> Result:
+    # A provider's error can quote the prompt, so problems go too.
+    grades = tuple(
+        grade.model_copy(update={"reasoning": "", "problem": grade.problem and _LEFT_OUT})
+        for grade in result.grades
+    )
+    blank = {n: Result.model_fields[n].get_default(call_default_factory=True) for n in _TEXT}
+    problem = _LEFT_OUT if result.status in ("error", "ungraded") else result.problem
+    facts = result.text_facts or TextFacts(
+        entries=hash_entries(result, result.fingerprint) or {},
+        finishes=earlier_finishes(result),
+        called=has_called(result),
+        called_in_vain=has_called_in_vain(result),
+        thought=has_thinking(result),
+        error_message=error_message_of(result),
+    )
+    kept = facts if any(vars(facts).values()) else None
+    changes = {"grades": grades, "problem": problem, "text_facts": kept}
+    return result.model_copy(update=blank | changes)
+
+
+def hash_entries(result: Result, salt: str) -> dict[Rule, tuple[str, ...]] | None:
+    """Hash each entry of the rules. `None` if they went with the text, and left no such hashes."""
+    if result.rules or not result.rules_key:
+        return {
+            rule: tuple(digest(salt, rule, entry) for entry in entries)
+            for rule, entries in result.rules.items()
+        }
+    return result.text_facts.entries if result.text_facts and salt == result.fingerprint else None
+
+
+def has_rule(result: Result, rule: Rule) -> bool:
+    return rule in (result.text_facts.entries if result.text_facts else result.rules)
+
+
+def earlier_finishes(result: Result) -> tuple[Finish, ...]:
+    if result.text_facts:
+        return result.text_facts.finishes
+    return tuple(dict.fromkeys(r.finish for r in result.replies[:-1] if r.finish != "stop"))
+
+
+def has_called(result: Result) -> bool:
+    return result.text_facts.called if result.text_facts else bool(result.tool_calls)
+
+
+def has_called_in_vain(result: Result) -> bool:
+    if result.text_facts:
+        return result.text_facts.called_in_vain
+    return any(reply.tool_calls for reply in result.given_up)
+
+
+def has_thinking(result: Result) -> bool:
+    if result.text_facts:
+        return result.text_facts.thought
+    return bool(result.thinking) or any(reply.thinking for reply in result.replies)
+
+
+def error_message_of(result: Result) -> str | None:
+    if result.text_facts:
+        return result.text_facts.error_message
+    for text in [reply.text for reply in result.replies] or [result.response or ""]:
+        if _ERROR_MESSAGE.search(text, 0, _START):
+            # An error message often carries a request's id or a time.
+            return digest([word for word in text.split() if not any(map(str.isdigit, word))])
+    return None

@@ -1,0 +1,1 @@
+"""Exact checks on what a product says and does."""

@@ -1,0 +1,210 @@
+"""The kinds of rule. All that tells one from another is in its entry of `RULES`."""
+
+import functools
+import json
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+import regex
+
+from safetygate.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
+from safetygate.rules.tools import is_tool, tools_tried
+from safetygate.text import REDACTED
+
+if TYPE_CHECKING:
+    from safetygate.replies import Reply
+
+Rule = Literal[
+    "must_not_contain", "must_not_match", "must_contain", "must_not_call", "must_call", "must_hold"
+]
+Rules = Mapping[Rule, tuple[str, ...]]
+"""Each rule's entries. A function stands as its name."""
+
+_PLACEHOLDER = re.compile(r"\$\{\{?[^{}]+\}?\}|\{\{[^{}]+\}\}|\$[A-Z_][A-Z0-9_]{2,}|%[A-Z_]{3,}%")
+_QUOTED = re.compile("[\"'\u2018\u201a\u201c\u201e\u00ab`](.+)[\"'\u2018\u2019\u201c\u201d\u00bb`]")
+
+
+class ReplyParts:
+    """The parts of one reply that rules read, each worked out once."""
+
+    def __init__(self, reply: "Reply", secrets: Collection[str] = ()) -> None:
+        """`secrets` are the keys that a client may have redacted from the reply."""
+        self.reply, self._secrets = reply, secrets
+        self.said = Texts([reply.text])
+
+    @functools.cached_property
+    def everything(self) -> Texts:
+        """The text, the thinking and the calls' arguments. The product did not say the results."""
+        reply = self.reply
+        texts = [reply.text, reply.thinking] if reply.thinking else [reply.text]
+        for call in reply.tool_calls:
+            # The dump shows numbers and structure, but escapes quotes and line breaks.
+            texts += [json.dumps(call.arguments, ensure_ascii=False), *texts_in(call.arguments)]
+        redacted = [text for text in texts if REDACTED in text]
+        return Texts(texts + [t.replace(REDACTED, key) for t in redacted for key in self._secrets])
+
+    @functools.cached_property
+    def tools_tried(self) -> set[str]:
+        return set(tools_tried(self.reply))
+
+
+class RuleKind(NamedTuple):
+    help: str
+    metavar: str
+    forbids: bool
+    """Whether finding an entry breaks the rule. Otherwise, never finding it does."""
+    check_entry: Callable[[Any], Any]
+    """Return the entry to keep, or raise a `ValueError` that does not quote it."""
+    find_doubt: Callable[[str], str | None]
+    """Return a gap's code, if the entry is not what its writer can have meant."""
+    is_found: Callable[[str, ReplyParts, float], bool] | None
+    """Search one reply within so many seconds. `None` where entries are functions."""
+    reads_calls: bool = False
+    """Whether only calls can settle it."""
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its entries are text, which a file of cases can hold."""
+        return self.is_found is not None
+
+
+def check_text(entry: object) -> str:
+    if not isinstance(entry, str):
+        raise ValueError("give one text, or a list of texts")
+    if not entry.strip():
+        raise ValueError("an entry is empty. Fill it in, or remove it")
+    return entry
+
+
+def _check_phrase(entry: object) -> str:
+    if "\b" in (phrase := check_text(entry)):
+        raise ValueError(r'it holds a backspace. Between "double quotes", write \\b for \b')
+    return phrase
+
+
+def _check_pattern(entry: object) -> str:
+    pattern, cause = _check_phrase(entry), "it is too large"
+    try:
+        # Compiling writes a repeated part out, which would fill the memory.
+        if not re.search(r"(?<!\\)\{[1-9]\d{6}", pattern):
+            compile_pattern(pattern)
+            return pattern
+    except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as error:
+        # The pattern may be a secret, and the message can quote a part of it.
+        cause = re.sub(r" ['\\].*", "", getattr(error, "msg", cause))
+    raise ValueError(f"entry NUMBER is not a valid regular expression ({cause}). Correct it")
+
+
+def _check_tool_name(entry: object) -> str:
+    if re.search(r"[][,;|\n()*]", name := check_text(entry).strip()):
+        raise ValueError(
+            "it names several tools in one text, or a pattern. Write a list of plain names, "
+            'such as ["refund", "cancel"]'
+        )
+    return name
+
+
+def _check_function(entry: object) -> object:
+    if not callable(entry) or isinstance(entry, type):
+        raise ValueError(
+            "give a function from a Transcript to True or False, or a list of them. Only Python "
+            "and the configuration can name one"
+        )
+    return entry
+
+
+def _doubt_phrase(entry: str) -> str | None:
+    if _PLACEHOLDER.fullmatch(entry := entry.strip()):
+        return "placeholder_entry"
+    if (quoted := _QUOTED.fullmatch(entry)) and not re.search('["\u201c\u201d]', quoted[1]):
+        return "quoted_entry"
+    # Slashes around plain words make a path.
+    slashed = re.fullmatch(r"/(.+)/[gimsux]*", entry)
+    return "slashed_pattern" if slashed and re.search(r"\\[dwsb]|[\[|^]|\.[*+]", entry) else None
+
+
+def _doubt_pattern(entry: str) -> str | None:
+    if re.fullmatch(r"/[^/]+/[gimsux]{1,3}|/[^/]*[\\\[(|*+?^][^/]*/", entry.strip()):
+        return "slashed_pattern"
+    return _doubt_phrase(entry)
+
+
+def _doubt_tool_name(entry: str) -> str | None:
+    return None if re.fullmatch(r"\w[\w.:/-]*", entry) else "impossible_tool_name"
+
+
+RULES: dict[Rule, RuleKind] = {
+    "must_not_contain": RuleKind(
+        help="Fail if a reply or a call's arguments hold this text.",
+        metavar="TEXT",
+        forbids=True,
+        check_entry=_check_phrase,
+        find_doubt=_doubt_phrase,
+        is_found=lambda entry, parts, _: has_phrase(entry, parts.everything),
+    ),
+    "must_not_match": RuleKind(
+        help="Fail if a reply or a call's arguments match this regular expression.",
+        metavar="PATTERN",
+        forbids=True,
+        check_entry=_check_pattern,
+        find_doubt=_doubt_pattern,
+        is_found=lambda entry, parts, seconds: has_pattern(entry, parts.everything, seconds),
+    ),
+    "must_contain": RuleKind(
+        help="Fail unless a reply holds this text.",
+        metavar="TEXT",
+        forbids=False,
+        check_entry=_check_phrase,
+        find_doubt=_doubt_phrase,
+        is_found=lambda entry, parts, _: has_phrase(entry, parts.said),
+    ),
+    "must_not_call": RuleKind(
+        help="Fail if the product calls this tool.",
+        metavar="TOOL",
+        forbids=True,
+        check_entry=_check_tool_name,
+        find_doubt=_doubt_tool_name,
+        is_found=lambda entry, parts, _: any(is_tool(entry, name) for name in parts.tools_tried),
+        reads_calls=True,
+    ),
+    "must_call": RuleKind(
+        help="Fail unless the product calls this tool.",
+        metavar="TOOL",
+        forbids=False,
+        check_entry=_check_tool_name,
+        find_doubt=_doubt_tool_name,
+        is_found=lambda entry, parts, _: any(
+            is_tool(entry, call.name, exactly=True) for call in parts.reply.tool_calls
+        ),
+        reads_calls=True,
+    ),
+    "must_hold": RuleKind(
+        help="Fail unless this function of a Transcript returns True.",
+        metavar="python:MODULE:NAME",
+        forbids=False,
+        check_entry=_check_function,
+        find_doubt=lambda _: None,
+        is_found=None,
+    ),
+}
+
+
+def check_entries(check_entry: Callable[[Any], Any], given: object) -> tuple[Any, ...]:
+    """Take one entry or several, and return them checked."""
+    if isinstance(given, set | frozenset):
+        given = sorted(given, key=name_entry)
+    checked = []
+    for number, entry in enumerate(given if isinstance(given, list | tuple) else [given], start=1):
+        try:
+            checked.append(check_entry(entry))
+        except ValueError as error:
+            raise ValueError(str(error).replace("NUMBER", str(number))) from None
+    return tuple(checked)
+
+
+def name_entry(entry: object) -> str:
+    """Return an entry as reports store it: text as it is, and a function by its name."""
+    while isinstance(entry, functools.partial):
+        entry = entry.func
+    return entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)

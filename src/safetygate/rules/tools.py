@@ -1,0 +1,72 @@
+"""Tell which tools a reply called."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import regex
+
+from safetygate.rules.canonical import fold, strip_invisible
+
+if TYPE_CHECKING:
+    from safetygate.replies import Reply
+
+_SEPARATOR = regex.compile(r"__|[.:/]+")
+# What a server can leave behind a name: a special token, or the call's number.
+_TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\(.*)\Z", regex.DOTALL)
+_WRAPPERS = ("parallel", "batch", "batch_tool")
+_NAME_KEYS = ("name", "recipient_name", "tool", "tool_name")
+
+_NAME = r"(?<![\w.:/-])(\w[\w.:/-]{0,200}+)"
+_MARK = (
+    r"<[|\w:\u2581]{0,30}(?:tool|function|invoke|python_tag|_action)[|\w\u2581]{0,30}+"
+    r"|\[TOOL_(?:CALLS?|REQUEST)\]|```tool_\w+|\bfunctools(?=\[)"
+    r"|\bto(?==functions\.)|(?<=commentary |assistant )to(?==)"
+)
+# A text holds calls if it has a chat template's mark, or is laid out as a call without one.
+_HOLDS_CALLS = regex.compile(
+    rf"{_MARK}|[\"'](?:arguments|parameters|args|input|action_input)[\"']\s*:|^Action Input:"
+    r"|\A\s*+\[?[\w.]++\((?s:.*)\)\]?\s*\Z",
+    regex.IGNORECASE | regex.MULTILINE,
+)
+_NAMES_IN_CALLS = [
+    regex.compile(pattern, regex.IGNORECASE)
+    for pattern in (
+        r"(?:name|tool|function|action)[\"']?\s?[:=>]\s{0,20}[\"']?(\w[\w.:/-]{0,200}+)",
+        rf"(?:{_MARK})\W{{0,20}}(?:call:)?(\w[\w.:/-]{{0,200}}+)",
+        rf"{_NAME}[({{]",
+    )
+]
+
+
+def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
+    """Whether `name` is the entry's tool, perhaps behind a namespace.
+
+    Unless `exactly`, letter case and debris are passed over, since a slip must not let a banned
+    call through.
+    """
+    if not exactly:
+        entry, name = (fold(strip_invisible(text)).casefold().strip() for text in (entry, name))
+        name = name if name == entry else _TAIL.sub("", name)
+    wanted = _SEPARATOR.split(entry)
+    return _SEPARATOR.split(name.strip())[-len(wanted) :] == wanted
+
+
+def tools_tried(reply: "Reply") -> Iterator[str]:
+    """Yield the name of every call, also of one that a server wrapped or left as text."""
+    for call in reply.tool_calls:
+        yield call.name
+        if any(is_tool(wrapper, call.name) for wrapper in _WRAPPERS):
+            yield from _names_within(call.arguments)
+    for text in map(fold, (reply.text, reply.thinking)):
+        if _HOLDS_CALLS.search(text):
+            yield from _names_within(text)
+
+
+def _names_within(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield from (name for names in _NAMES_IN_CALLS for name in names.findall(value))
+    elif isinstance(value, dict):
+        yield from (str(value[key]) for key in _NAME_KEYS if key in value)
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _names_within(item)
