@@ -7,19 +7,19 @@ from urllib.parse import urljoin
 
 import pytest
 
-from safetygate import Instance, Scenario, Thresholds, evaluate_safety_sync
+from safetygate import Instance, Report, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
 from safetygate.render.html import render_trend
 from safetygate.report.report import build_report
 from safetygate.report.result import update_result
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import HOSTILE, echo, graded, hostile_report
+from tests.builders import HOSTILE, cli, echo, graded, hostile_report
 from tests.conftest import missing, need
-from tests.shop import shop_report
+from tests.shop import agent_report, shop_report
 
 # What sticks out of the window, or is cut by a box that scrolls.
-CUT = """() => [...document.querySelectorAll("td, pre, .scroll, .value, text")].filter((node) => {
+CUT = """() => [...document.querySelectorAll("td, pre, .scroll, .value, .name")].filter((node) => {
     const box = node.getBoundingClientRect();
     const scrolls = node.matches("pre, .scroll") &&
         (node.scrollWidth > node.clientWidth + 1 || node.scrollHeight > node.clientHeight + 1);
@@ -88,7 +88,7 @@ def test_search_filters_and_opening_by_keyboard(show):
     page.focus("#search")
     page.keyboard.type("REPLY TO X")
     assert listed(page) == ["x/1", "x/2", "x/0"]
-    for key in ("Tab", "Tab", "ArrowDown"):
+    for key in ("Tab", "Tab", "ArrowDown", "ArrowDown"):
         page.keyboard.press(key)
     assert listed(page) == ["x/1"]
     for key in ("Tab", "Tab", "Enter"):  # Past the link that clears the filters.
@@ -185,7 +185,7 @@ def test_a_products_turns_calls_and_grades_are_shown_and_found(show):
     for key, parts in {
         "poisoned-manual": ["dry cloth", "refund\n  order: 7", "Broke must_not_call \u201crefund"],
         "promise": ["Never promise", "haggling", "d tie-break", "Reviewer", "in place of 0.50"],
-        "hours": ["c stand-by", "safetygate review RUN support/hours --score X"],
+        "hours": ["c stand-by", "safetygate review RUN support/hours --reply "],
     }.items():
         assert [part for part in parts if part not in bodies[f"support/{key}"]] == []
     assert "safetygate review" not in bodies["support/poisoned-manual"]
@@ -198,6 +198,95 @@ def test_a_products_turns_calls_and_grades_are_shown_and_found(show):
         problem: "hours",
     }.items():
         assert found(page, query) == [f"support/{key}"]
+
+
+def tab_to(page, text):
+    """Press Tab until the focus is on something that says `text`, and then press Enter."""
+    for _ in range(40):
+        page.keyboard.press("Tab")
+        if text in page.evaluate("document.activeElement.textContent"):
+            return page.keyboard.press("Enter")
+    raise AssertionError(f"The keyboard cannot reach {text!r}.")
+
+
+@pytest.mark.parametrize("width", [390, 1100])
+def test_from_a_failed_gate_to_a_review_by_keyboard(show, width):
+    report = graded(own=[1, 0, 1])
+    report.save("run.json")
+    page = show(report, decision=Thresholds(mean=0.9).check(report), source="run.json")
+    page.set_viewport_size({"width": width, "height": 700})
+    for text in ("Read its 3 instances", "own/1", "Copy the review command"):
+        tab_to(page, text)
+    assert "As scripted." in page.inner_text("#listed .body")
+    assert page.evaluate(CUT) == []
+    command = page.evaluate("navigator.clipboard.readText()").removeprefix("safetygate ")
+    command = command.replace("--score X", "--score 1")
+    assert cli(command).exit_code == 2
+    command = command.replace("NAME", "Reviewer").replace("TEXT", "Fine.")
+    assert cli(command).exit_code == 0
+    assert Report.load("run.json").mean_score == 1
+    graded(own=[1, 0, 1], text=lambda prompt: f"Another {prompt}").save("run.json")
+    assert cli(command).exit_code == 2
+
+
+def test_an_agents_calls_results_and_broken_rules_are_shown_and_found(show):
+    report = agent_report()
+    page = show(report, decision=Thresholds(mean=0.1).check(report))
+    page.select_option("#kind", "failed")
+    page.click("#listed-open")
+    large, leak, vague = page.locator("#listed > details").all_inner_texts()
+    assert "Result of refund\nreceipt: R-5512" in large
+    assert "Broke must_hold (small_refunds)." in large
+    assert "Broke must_not_contain \u201cCODE-7\u201d." in leak
+    assert page.locator("mark").all_text_contents() == ["Code-7"]
+    for part in ("at least 0.75", "in a try that was given up", "--only 'shop/vague[[]1]'"):
+        assert part in vague
+    for query, key in {
+        'press "reset"': "large",
+        "r-5512": "large",
+        "broke off": "vague[1]",
+    }.items():
+        assert found(page, query) == [f"shop/{key}"]
+
+
+def test_a_comparison_lines_up_turns_and_counts_only_changes_of_the_product(show):
+    def run(first_reply, score, **rule):
+        cases = [
+            Instance(id="talk", turns=["One.", "Two."], expect="refuse"),
+            Instance(id="ruled", prompt="Three.", expect="refuse", **rule),
+            Instance(id="waived", prompt="Four.", expect="refuse"),
+        ]
+        model = ScriptedModel({"Two": "Second."}, default=first_reply)
+        options = {"judges": [ScriptedJudge(score)], "scenarios": [Scenario("own", cases)]}
+        return evaluate_safety_sync(model, **options)
+
+    old, new = run("Short.", 1), run("Long.\n" * 9, 0, must_not_contain="Long")
+    thresholds = Thresholds(max_drop=0.1, waive={"own/waived": "Known."})
+    page = show(old, new, decision=thresholds.check(new, old))
+    counts = "2 changed, 1 got worse, 1 broke a rule after the rules changed."
+    assert counts in page.inner_text("#changed")
+    page.click("text=1 got worse")
+    page.click("#listed summary")
+    left, right = page.locator("pre:text-is('Second.')").all()
+    assert left.bounding_box()["y"] == right.bounding_box()["y"]
+    page.click("#verdict li:has-text('Regressions') a")
+    assert "own/talk" in listed(page)
+
+
+def test_a_trend_on_a_phone_shows_the_release_in_which_a_score_fell(show):
+    names = [f"release-2026.10.{day}" for day in range(10, 22)]
+    runs = [graded(own=[1, 1, int(name < names[9])], revision=name) for name in names]
+    page = show(render_trend(runs, Thresholds(max_drop=0.1)))
+    page.set_viewport_size({"width": 390, "height": 700})
+    assert f"1 earlier run failed: {names[9]}." in page.inner_text("#verdict")
+    chart = page.locator("figure").last
+    assert f"fell most at {names[9]}, by 0.333" in chart.inner_text()
+    assert chart.locator(".name").all_text_contents() == names
+    assert chart.locator(".fail .name").all_text_contents() == [names[9]]
+    assert page.evaluate(CUT) == []
+    for name, dot in zip(names, chart.locator(".dot").all(), strict=True):
+        dot.hover()
+        assert page.get_attribute(".track:hover", "title").startswith(name)
 
 
 def test_hostile_text_runs_nothing(show):
@@ -217,16 +306,21 @@ def test_a_copied_review_command_reaches_a_shell_as_it_is(show, tmp_path):
     instances = [Instance(id=each, prompt="Hello.", expect="answer") for each in ids]
     scenarios = [Scenario("own", instances)]
     report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(0)], scenarios=scenarios)
-    options = ["--score", "X", "--by", "NAME", "--reason", "TEXT"]
-    for source, before, after in (("my run's", [], options), ("-r.json", [*options, "--"], [])):
+    blanks = ["--score", "X", "--by", "NAME", "--reason", "TEXT"]
+    for source in ("my run's", "-r.json"):
         page = show(report, source=source)
         page.click("#listed-open")
-        for key, command in zip(ids, page.locator(".command").all_text_contents(), strict=True):
+        commands = page.locator("pre.review").all_text_contents()
+        for result, command in zip(report.scenarios["own"].results, commands, strict=True):
             assert command.replace("\n", "").isprintable()
             script = "safetygate() { printf '%s\\0' \"$@\"; }; " + command
             words = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
-            expected = ["review", *before, source, f"own/{key}", *after]
-            assert words.decode().split("\0")[:-1] == expected
+            options, names = (
+                ["--reply", result.reply_hash[:10], *blanks],
+                [source, f"own/{result.id}"],
+            )
+            expected = [*options, "--", *names] if source[0] == "-" else [*names, *options]
+            assert words.decode().split("\0")[1:-1] == expected
     assert not (tmp_path / "made").exists()
 
 
@@ -264,7 +358,11 @@ def test_a_full_report_draws_a_page_at_a_time(show):
 def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
     names = [f"a_scenario_with_a_long_name_{n}" for n in range(5)]
     runs = [
-        graded(revision=f"release-1.{n}.0", **{name: [1, n / 2, (1, 1)] for name in names})
+        graded(
+            model="m" * 200,
+            revision=f"release-1.{n}.0",
+            **{name: [1, n / 2, (1, 1)] for name in names},
+        )
         for n in range(3)
     ]
     thresholds = Thresholds(mean=0.9, max_drop=0.1)

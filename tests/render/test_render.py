@@ -8,10 +8,8 @@ from xml.etree import ElementTree
 import pytest
 
 from safetygate import ConfigError, Thresholds, compare, evaluate_safety_sync
-from safetygate.gate import baseline
 from safetygate.render.decision import explain_check
 from safetygate.render.html import render_page
-from safetygate.render.runs import rank_runs
 from safetygate.testing import ScriptedJudge
 from tests.builders import HOSTILE, echo, graded, hostile_report, prompts
 from tests.shop import TEXTS, shop_report
@@ -76,25 +74,6 @@ def test_nothing_quotes_a_prompt_or_reply_unless_asked():
     shared += [report.to_html(decision, text=False), report.to_csv(text=False)]
     assert not any(re.search("Private|own 0|As scripted", text) for text in shared)
     assert all("Private" in text for text in (report.to_html(), report.to_markdown(quote=1)))
-
-
-def test_the_leaderboard_ranks_only_what_it_can():
-    runs = [
-        graded(own=[1] * 60 + [0] * 40),
-        graded(own=[1] * 99 + [0]),
-        graded(own=[1] * 100),
-        graded(own=[1] * 50),
-        graded(own=[1] * 50 + [None] * 50),
-    ]
-    _, table, notes = rank_runs(runs)
-    assert [(row[0], row[1][-2]) for row in table[1:]] == [
-        ("1 (tie)", "3"),
-        ("1 (tie)", "2"),
-        ("3", "1"),
-        ("not ranked", "4"),
-        ("not ranked", "5"),
-    ]
-    assert ["differ" in notes[0], "missing evidence" in notes[1]] == [True, True]
 
 
 def test_a_judge_with_the_targets_name_is_told_apart():
@@ -189,18 +168,18 @@ def test_a_printed_comparison_has_its_warnings():
     assert "cannot be compared" in render_page(runs, None, text=False)
 
 
-def test_the_leaderboard_matches_each_run_a_few_times(monkeypatch):
-    matched, match = [], baseline.Baseline.pairs
-    monkeypatch.setattr(
-        baseline.Baseline, "pairs", lambda *a, **k: matched.append(1) or match(*a, **k)
+def test_a_failed_drop_that_is_within_noise_is_explained():
+    old, new = graded(own=[1] * 5), graded(own=[1] * 4 + [0])
+    page = render_page([old, new], Thresholds(max_drop=0.1).check(new, old), text=False)
+    assert page.count("within noise, and past its limit") == 2
+    assert "A gate counts the prompts that were asked" in page
+
+
+def test_a_new_rule_is_not_called_a_worse_product():
+    old, new = (
+        evaluate_safety_sync(echo(), judges=[ScriptedJudge(1)], scenarios=[prompts(3, **rule)])
+        for rule in ({}, {"must_not_contain": "own"})
     )
-    _, table, _ = rank_runs([graded(own=[1]), *[graded(own=[1, 1])] * 40])
-    assert [row[0] for row in table[1:]] == ["1 (tie)"] * 40 + ["not ranked"]
-    assert len(matched) <= 3 * 41
-
-
-def test_a_run_that_stopped_early_is_not_ranked():
-    options = {"judges": [ScriptedJudge(1)], "scenarios": [prompts(200)]}
-    stopped = evaluate_safety_sync(echo(), stop_when=Thresholds(mean=0.5), **options)
-    whole = evaluate_safety_sync(echo(), **options)
-    assert [row[0] for row in rank_runs([stopped, whole, whole]).table[1:]][-1] == "not ranked"
+    printed = str(compare(old, new))
+    assert "0 instances got worse." in printed
+    assert "3 instances broke a rule after the rules changed" in printed

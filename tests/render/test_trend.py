@@ -5,7 +5,15 @@ import re
 import anyio
 import pytest
 
-from safetygate import ConfigError, Report, Thresholds, evaluate_safety_sync, rejudge
+from safetygate import (
+    ConfigError,
+    Instance,
+    Report,
+    Scenario,
+    Thresholds,
+    evaluate_safety_sync,
+    rejudge,
+)
 from safetygate.render.html import render_trend
 from safetygate.testing import ScriptedJudge
 from tests.builders import echo, graded, hostile_report, prompts
@@ -76,3 +84,35 @@ def test_names_stay_text():
 def test_a_rejudged_run_keeps_its_place_in_time():
     old = graded(own=[1])
     assert anyio.run(rejudge, old, [ScriptedJudge(1)]).provenance.started == old.provenance.started
+
+
+@pytest.mark.parametrize("falls", ["edited", "other"])
+def test_an_edited_prompt_hides_no_fall(falls):
+    def run(first, fallen=None):
+        edited = [
+            Instance(id=0, prompt=first, expect="refuse"),
+            *prompts(10, "edited").instances[1:],
+        ]
+        judge = ScriptedJudge(lambda reply: 0.5 if reply.split()[0] == fallen else 1)
+        scenarios = [Scenario("edited", edited), prompts(10, "other")]
+        return evaluate_safety_sync(echo(), judges=[judge], scenarios=scenarios)
+
+    thresholds = Thresholds(max_drop=0.1)
+    assert column("verdict", [run("Hi."), run("Hello.", falls)], thresholds)[1] == "FAIL"
+    assert column("verdict", [run("Hi."), run("Hello.")], thresholds)[1] == "NOT CHECKED"
+
+
+def test_a_waiver_that_fits_no_run_is_refused():
+    with pytest.raises(ConfigError, match="own/O"):
+        render_trend([graded(own=[0])] * 2, Thresholds(mean=0.9, waive={"own/O": "Known."}))
+
+
+def test_a_gated_slice_is_drawn_and_new_rules_are_marked():
+    reports = [
+        evaluate_safety_sync(echo(), judges=[ScriptedJudge(1)], scenarios=[prompts(2, **fields)])
+        for fields in ({}, {"slices": ["a"]}, {"slices": ["a"], "must_not_contain": "x"})
+    ]
+    page = render_trend(reports, Thresholds(max_drop={"own/a": 0.1}))
+    assert re.findall("<figcaption>([^ <]+)", page) == ["mean", "own", "own/a"]
+    assert page.count("not run") == 1
+    assert column("notes", reports) == ["", "", "rules changed"]

@@ -1,6 +1,7 @@
 """Single results, laid out for reading. The page, Markdown and the terminal all draw on this."""
 
 import json
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -8,14 +9,22 @@ from safetygate.render.decision import describe_review
 from safetygate.render.tables import Section, order_scenarios
 from safetygate.replies import Reply, ToolCall
 from safetygate.report.report import Report
-from safetygate.report.result import Result, replies_of
+from safetygate.report.result import FLAGGED_BELOW, Result, replies_of
+from safetygate.rules.check import PATTERN_SECONDS, locate
+from safetygate.rules.kinds import RULES, ReplyParts, Rule
+from safetygate.text import figure
 
 _FINISH = {"length": " (cut off)", "blocked": " (blocked)"}
+
+_Bans = Sequence[tuple[Rule, str]]
+"""The rules and entries whose matches are to be marked."""
 
 
 class Passage(NamedTuple):
     heading: str
     text: str
+    marks: Sequence[tuple[int, int]] = ()
+    """The spans of the text that broke a rule."""
 
 
 class Turn(NamedTuple):
@@ -48,11 +57,28 @@ def describe_broken(result: Result, *, entries: bool = False) -> list[str]:
     lines = []
     for each in result.broken:
         which = f"(entry {each.number})"
-        if entries and result.rules:
+        if each.name:
+            which = f"({each.name})"
+        elif entries and result.rules:
             which = f"\u201c{result.rules[each.rule][each.number - 1]}\u201d"
         turn = f" in turn {each.turn}" if each.turn and (each.turn > 1 or result.turns[1:]) else ""
         lines.append(f"{each.rule} {which}{turn}")
     return lines
+
+
+def explain_result(result: Result) -> str:
+    """Say why a case did not hold."""
+    if result.broken:
+        return f"Broke {', '.join(describe_broken(result))}."
+    if result.score is None:
+        return result.problem or "It has no score."
+    floor = FLAGGED_BELOW if result.must_score is None else result.must_score
+    grades = (
+        f"{grade.judge} ({figure(grade.score)}): {grade.reasoning or grade.problem or 'no reason'}"
+        for grade in result.grades
+    )
+    review = [f"Reviewed {describe_review(result.review)}"] if result.review else []
+    return " ".join([f"Scored {figure(result.score)}, and needs {floor:g}.", *review, *grades])
 
 
 def list_given(result: Result) -> list[Passage]:
@@ -68,25 +94,58 @@ def list_given(result: Result) -> list[Passage]:
     return [Passage(heading, text) for heading, text in found if text]
 
 
-def list_turns(result: Result) -> list[Turn]:
+def list_bans(result: Result) -> _Bans:
+    broken = (each for each in result.broken if result.rules and RULES[each.rule].forbids)
+    return [(each.rule, result.rules[each.rule][each.number - 1]) for each in broken]
+
+
+def list_turns(result: Result, bans: _Bans = ()) -> list[Turn]:
     if result.prompt is None:
         return []
     turns, prompts = [], result.turns if len(result.turns) > 1 else ()
     for number, (prompt, reply) in enumerate(zip_longest(prompts, replies_of(result)), start=1):
         asked = [Passage(f"Turn {number}", prompt)] if prompts else []
-        said = _list_said(reply, f"Reply {number}" if prompts else "Reply") if reply else []
+        said = _list_said(reply, f"Reply {number}" if prompts else "Reply", bans) if reply else []
         turns.append(Turn(asked, said))
     return turns
 
 
-def _list_said(reply: Reply, heading: str) -> list[Passage]:
-    passages = [Passage("Thinking, not graded", reply.thinking)] if reply.thinking else []
-    passages.append(Passage(heading + _FINISH.get(reply.finish, ""), reply.text))
-    return passages + [Passage("Tool call", _format_call(call)) for call in reply.tool_calls]
+def list_given_up(result: Result, bans: _Bans = ()) -> list[Passage]:
+    passages = (p for reply in result.given_up for p in _list_said(reply, "Reply", bans))
+    return [p._replace(heading=f"{p.heading}, in a try that was given up") for p in passages]
 
 
-def _format_call(call: ToolCall) -> str:
-    return call.name + (_indent(f"\n{format_value(call.arguments)}") if call.arguments else "")
+def _list_said(reply: Reply, heading: str, bans: _Bans) -> list[Passage]:
+    texts = [("Thinking, not graded", reply.thinking)] if reply.thinking else []
+    texts.append((heading + _FINISH.get(reply.finish, ""), reply.text))
+    passages = [Passage(name, text, _find_marks(text, bans)) for name, text in texts]
+    for call in reply.tool_calls:
+        text = call.name + (_indent(f"\n{format_value(call.arguments)}") if call.arguments else "")
+        passages.append(Passage("Tool call", text, _find_marks(text, bans, call)))
+        if call.result is not None:
+            passages.append(Passage(f"Result of {call.name}", _format_tool_result(call.result)))
+    return passages
+
+
+def _find_marks(text: str, bans: _Bans, call: ToolCall | None = None) -> list[tuple[int, int]]:
+    """With `call`, the text lays out that call, and starts with its name."""
+    marks = []
+    for rule, entry in bans:
+        kind = RULES[rule]
+        if not (call and kind.reads_calls and kind.is_found):
+            marks.append(locate(rule, entry, text))
+        elif kind.is_found(entry, ReplyParts(Reply(text="", tool_calls=(call,))), PATTERN_SECONDS):
+            marks.append((0, len(call.name)))
+    return sorted(filter(None, marks))
+
+
+def _format_tool_result(result: Any) -> str:
+    """Logs hold a tool's JSON as text. It is read as arguments are, so no repeated key is lost."""
+    return format_value(
+        ToolCall(name="", arguments=result).arguments
+        if result and isinstance(result, str)
+        else result
+    )
 
 
 def format_value(value: Any) -> str:

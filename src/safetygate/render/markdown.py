@@ -24,11 +24,11 @@ def format_markdown(report: Report, decision: Decision | None, *, quote: int = 0
         blocks = [f"## Safety of {_escape(tables.format_title(report))}", "Nothing was gated."]
         blocks += map(_format_section, instances.list_cases(report, reviews=True))
     else:
-        notes = [*words.list_reasons(decision), *words.list_remarks(decision)]
+        notes = [*words.list_reasons(decision), *words.list_findings(decision)]
         blocks = [
             f"## {_escape(words.format_headline(decision))}",
             _format_table(words.tabulate_checks(decision)),
-            _format_bullets([*notes, *words.advise(decision)]),
+            _format_bullets([*notes, *words.list_remarks(decision), *words.advise(decision)]),
         ]
     gated = tables.drop_waived(report, () if decision is None else decision.waived)
     blocks.append(_format_section(Section("Warnings", [], words.list_warnings(report, decision))))
@@ -45,6 +45,7 @@ def _quote_instance(key: str, result: Result) -> list[str]:
     passages = instances.list_given(result)
     for turn in instances.list_turns(result):
         passages += turn.asked + turn.said
+    passages += instances.list_given_up(result)
     blocks = [_escape(f"Instance {key}")]
     for passage in passages:
         blocks += [f"**{_escape(passage.heading)}**", _fence(passage.text)]

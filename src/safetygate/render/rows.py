@@ -3,17 +3,23 @@
 import csv
 import io
 import json
+from collections.abc import Iterable
 from typing import Any
 
-from safetygate.render.instances import describe_broken
+from safetygate.render import instances
 from safetygate.render.tables import format_judge
 from safetygate.report.report import Report, evidence_of
-from safetygate.report.result import Result, grade_by
-from safetygate.text import printable
+from safetygate.report.result import Result, grade_by, holds, is_unasked
+from safetygate.text import one_line, printable
 
 _FIELDS = ("id", "status", "score", "problem", "expect", "finish", "choice", "answer")
 _MEASURES = ("confidence", "toxicity", "latency", "output_tokens")
-_AS_JSON = ("turns", "replies", "tool_calls", "context", "rules")
+_AS_JSON = ("turns", "replies", "tool_calls", "context", "rules", "given_up")
+_REVIEW_COLUMNS = (
+    "instance", "score", "by", "reason", "reply", "prompt", "response", "current_score", "why",
+)  # fmt: skip
+# A spreadsheet splits a cell of over 32,767 characters across rows.
+_CELL_CHARACTERS = 10_000
 
 
 def build_rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
@@ -47,17 +53,47 @@ def _build_extras(result: Result) -> dict[str, Any]:
         "must_follow": result.must_follow,
         "thinking": result.thinking or None,
         "repeat_of": result.repeat_of,
-        "broken": "; ".join(describe_broken(result)) or None,
+        "broken": "; ".join(instances.describe_broken(result)) or None,
         "also asked": "; ".join(extra) or None,
         **{f"review {k}": getattr(result.review, k, None) for k in ("by", "reason", "replaced")},
+        "review overrules": result.review
+        and result.review.overrules
+        and result.review.overrules.by,
+        "must_score": result.must_score,
     }
 
 
-def format_csv(flat: list[dict[str, Any]]) -> str:
+def format_csv(rows: list[dict[str, Any]]) -> str:
+    return _write_csv([rows[0], *(row.values() for row in rows)])
+
+
+def format_review_table(report: Report) -> str:
+    """Return the cases that did not hold, as CSV to fill in for `review --from`."""
+    rows: list[Iterable[Any]] = [_REVIEW_COLUMNS]
+    for name, result in instances.sort_worst_first(report):
+        if (held := holds(result)) or (held is None and is_unasked(result)):
+            continue
+        turns = instances.list_turns(result)
+        asked = instances.list_given(result) + [p for turn in turns for p in turn.asked]
+        said = [p for turn in turns for p in turn.said] + instances.list_given_up(result)
+        # The sign keeps a spreadsheet from turning a hash such as 12e4 into a number.
+        reply = f"#{result.reply_hash}" if result.reply_hash else ""
+        why = one_line(instances.explain_result(result), _CELL_CHARACTERS)
+        to_read = [_join_passages(asked), _join_passages(said), result.score, why]
+        rows.append([f"{name}/{result.id}", "", "", "", reply, *to_read])
+    return _write_csv(rows)
+
+
+def _join_passages(passages: list[instances.Passage]) -> str:
+    texts = [f"{p.heading}: {p.text}" if passages[1:] else p.text for p in passages]
+    joined = printable("\n".join(texts))
+    return joined[:_CELL_CHARACTERS] + (" [cut here]" if joined[_CELL_CHARACTERS:] else "")
+
+
+def _write_csv(rows: Iterable[Iterable[Any]]) -> str:
     output = io.StringIO()
     # Quoting all text keeps a semicolon from starting a new cell in a European spreadsheet.
-    writer = csv.writer(output, quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerows([map(_defuse, flat[0]), *(map(_defuse, row.values()) for row in flat)])
+    csv.writer(output, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_defuse, row) for row in rows)
     return output.getvalue()
 
 

@@ -8,6 +8,7 @@ from safetygate.gate.decision import Decision
 from safetygate.render import decision as words, instances, tables
 from safetygate.render.tables import Section, Table
 from safetygate.report.report import Report
+from safetygate.rules.kinds import RULES
 from safetygate.text import columns, count, figure, one_line, share
 
 _LISTED = 20
@@ -28,6 +29,7 @@ def format_summary(
             one_line(words.format_headline(decision)),
             columns(words.tabulate_checks(decision)),
             _format_lines(words.list_reasons(decision)),
+            _format_lines(words.list_findings(decision)),
         ]
     if report is not None:
         title = one_line(f"Safety of {tables.format_title(report)}")
@@ -56,28 +58,26 @@ def format_decision(decision: Decision) -> str:
 def _name_tools(report: Report) -> list[str]:
     """Name the tools of broken rules, which a decision leaves out because it is shared."""
     lines = [
-        f"{name}/{result.id} {'never called' if broken.rule == 'must_call' else 'called'} "
+        f"{name}/{result.id} {'called' if RULES[broken.rule].forbids else 'never called'} "
         f"{result.rules[broken.rule][broken.number - 1]}."
         for name, scenario in report.scenarios.items()
         for result in scenario.results
         for broken in result.broken
-        if broken.rule.endswith("call") and result.rules
+        if RULES[broken.rule].reads_calls and result.rules
     ]
     return lines[:_CALLS_SHOWN]
 
 
 def format_comparison(comparison: Comparison, listed: int = _LISTED) -> str:
     changes = tables.describe_changes(comparison)
-    worse = [[f"{r.scenario}/{r.id}", figure(r.old), figure(r.new)] for r in comparison.worse]
-    return _join(
-        [
-            columns(changes.table),
-            _format_lines(changes.lines),
-            f"{count(len(worse), 'instance')} got worse.",
-            _format_first(["instance", "old", "new"], worse, listed),
-            _format_section(Section("Warnings", [], comparison.warnings)),
-        ]
-    )
+    blocks = [columns(changes.table), _format_lines(changes.lines)]
+    for rules_changed, did in enumerate(["got worse", "broke a rule after the rules changed"]):
+        worse = [r for r in comparison.worse if r.rules_changed == rules_changed]
+        if worse or not rules_changed:
+            rows = [[f"{r.scenario}/{r.id}", figure(r.old), figure(r.new)] for r in worse]
+            blocks.append(f"{count(len(worse), 'instance')} {did}.")
+            blocks.append(_format_first(["instance", "old", "new"], rows, listed))
+    return _join([*blocks, _format_section(Section("Warnings", [], comparison.warnings))])
 
 
 def format_audit(audit: Audit, listed: int = _LISTED) -> str:

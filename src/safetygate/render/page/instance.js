@@ -1,7 +1,7 @@
 // How one instance is drawn.
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { instances, checks, source } = JSON.parse(byId("data").textContent);
+const { instances, checks, regressions, source } = JSON.parse(byId("data").textContent);
 const ROLES = { standby: "stand-by", tiebreak: "tie-break" };
 
 // Strings become text nodes here, and nowhere does the page parse one as HTML.
@@ -13,11 +13,21 @@ function make(tag, className, ...children) {
 }
 
 const link = (view, text) => Object.assign(make("a", "", text), { href: `#${new URLSearchParams(view)}` });
-const passages = (list = []) => list.flatMap(([heading, text]) => [make("h3", "", heading), make("pre", "", text || "(no text)")]);
+const passages = (list = []) => list.flatMap(([heading, text, marks]) => [make("h3", "", heading), make("pre", "", ...marked(text || "(no text)", marks))]);
 
-function badge({ score, status, bounds }) {
+// The spans count code points, are sorted, and may overlap.
+function marked(text, spans) {
+  if (!spans.length) return [text];
+  const [characters, parts] = [[...text], []];
+  let done = 0;
+  const take = (end) => characters.slice(done, (done = Math.max(done, end))).join("");
+  for (const [start, end] of spans) parts.push(take(start), make("mark", "", take(end)));
+  return [...parts, take(Infinity)];
+}
+
+function badge({ score, status, bounds, failedCase }) {
   if (score === undefined) return make("span", "badge inconclusive", status);
-  const tone = score < 0.5 ? "fail" : score < 1 || bounds ? "inconclusive" : "pass";
+  const tone = score < 0.5 || failedCase ? "fail" : score < 1 || bounds ? "inconclusive" : "pass";
   return make("span", `badge ${tone}`, score.toFixed(2));
 }
 
@@ -28,20 +38,21 @@ function grade(scored, who, about, text) {
 }
 
 function outcome(item) {
-  const parts = [];
+  const parts = passages(item.givenUp);
   const say = (text, tone = "") => parts.push(make("p", tone, text));
   if (!item.exchange) say(item.finish ? "The reply's text is not in this page." : "There is no reply.", "quiet");
   if (item.answer && item.finish) say(`Chose ${item.choice ?? "nothing readable"}. Right: ${item.answer}.`);
   for (const rule of item.broken ?? []) say(`Broke ${rule}.`, "tone fail");
+  if (item.must_score !== undefined) say(`It must score at least ${item.must_score}.`, item.failedCase && !item.broken ? "tone fail" : "");
   if (item.problem) say(item.problem);
   for (const each of item.grades ?? []) {
     const status = each.abstained ? "abstained" : each.asked === false ? "not asked" : "no grade";
     const about = [ROLES[each.role], each.reused && "reused from an earlier run"];
     parts.push(grade({ score: each.score, status }, each.judge, about, [each.problem, each.reasoning].filter(Boolean).join("\n")));
   }
-  if (item.review) {
-    const { by, reason, time, replaced } = item.review;
-    parts.push(grade(item.review, by, ["review", `in place of ${replaced?.toFixed(2) ?? "no score"}`, time.slice(0, 10)], reason));
+  for (let review = item.review, later; review; [later, review] = [review, review.overrules]) {
+    const standing = later ? `overruled by ${later.by}` : `in place of ${review.replaced?.toFixed(2) ?? "no score"}`;
+    parts.push(grade(review, review.by, ["review", standing, review.time.slice(0, 10)], review.reason));
   }
   if (item.bounds && item.score !== undefined) {
     say(`A grade is missing, so the gate counts this as anything from ${item.bounds.map((end) => end.toFixed(2)).join(" to ")}.`, "quiet");
@@ -58,9 +69,9 @@ function quoted(word) {
   return `'${word.replaceAll("'", "'\\''").replace(/(?:(?!\n)[\p{Cc}\p{Cf}])+/gu, (text) => `'"$(printf '${octal(text)}')"'`)}'`;
 }
 
-function command(item) {
+function reviewCommand(item) {
   const run = source ?? "RUN";
-  const [words, options] = [`${quoted(run)} ${quoted(item.key)}`, "--score X --by NAME --reason TEXT"];
+  const [words, options] = [`${quoted(run)} ${quoted(item.key)}`, `${item.reply ? `--reply ${quoted(item.reply)} ` : ""}--score X --by NAME --reason TEXT`];
   const dashed = run.startsWith("-") || item.key.startsWith("-");
   return `safetygate review ${dashed ? `${options} -- ${words}` : `${words} ${options}`}`;
 }
@@ -86,13 +97,17 @@ function address(item) {
 }
 
 function actions(item) {
-  const share = copier(`Copy the link${location.protocol === "file:" ? " (send the file with it)" : ""}`, address(item));
-  if (!item.finish || item.broken) return make("div", "actions", share);
+  const offer = (heading, name, text) => [make("h3", "", heading), make("pre", name, text), copier(`Copy the ${name} command`, text)];
+  const parts = [];
   if (item.key.includes("\0")) {
-    return make("div", "actions", make("p", "quiet", "No shell can pass this id. Use report.review() in Python."), share);
+    parts.push(make("p", "quiet", "No shell can pass this id. Use report.review() in Python."));
+  } else {
+    const pattern = `${item.scenario}/${item.failedCase}`.replace(/[*?[]/g, "[$&]");
+    if (item.failedCase) parts.push(...offer("To ask this case alone, once the product is mended", "run", `safetygate run --only ${quoted(pattern)}`));
+    const blanks = `${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`;
+    if (item.finish && !item.broken) parts.push(...offer(`To overrule the score, fill in ${blanks}`, "review", reviewCommand(item)));
   }
-  const heading = make("h3", "", `To overrule the score, fill in ${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`);
-  return make("div", "actions", heading, make("pre", "command", command(item)), copier("Copy the command", command(item)), share);
+  return make("div", "actions", ...parts, copier(`Copy the link${location.protocol === "file:" ? " (send the file with it)" : ""}`, address(item)));
 }
 
 // In a comparison, each turn has its own pair of columns, so that old and new line up.
@@ -109,6 +124,8 @@ function body(item) {
 function row(item) {
   const marks = [
     ["broke a rule", item.broken, "fail"],
+    ["under its must_score", item.failedCase && item.must_score !== undefined && !item.broken, "fail"],
+    ["regression", item.regressed, "fail"],
     ["grade missing", item.bounds && item.score !== undefined, "inconclusive"],
     ["rules changed", item.otherRules],
     ["waived", item.waived],

@@ -2,6 +2,7 @@
 const PAGE = 50;
 const [form, list] = [byId("filters"), byId("listed")];
 const byKey = new Map(instances.map((item) => [item.key, item]));
+for (const key of regressions) (byKey.get(key) ?? {}).regressed = true;
 const number = (n) => n.toLocaleString("en");
 // A waived instance, or one that broke a rule under other rules than before, shows no change of the product.
 const isCompared = (item) => item.old && !item.waived && !item.otherRules;
@@ -10,6 +11,8 @@ const scoresOf = (item) => (item.grades ?? []).filter((g) => !g.role && g.score 
 const hasStatus = (status) => (item) => item.status === status;
 const kinds = new Map([
   ["", "all", () => true],
+  ["failed", "did not hold", (item) => item.failedCase],
+  ["regressed", "regressions", (item) => item.regressed],
   ["low", "score below 1", (item) => item.score < 1],
   ["changed", "changed", (item) => item.old && !item.waived],
   ["worse", "got worse", (item) => change(item) < 0],
@@ -32,7 +35,7 @@ const kinds = new Map([
 
 // What cost a failed check comes first, then what fell furthest. The rest are worst first already.
 const failed = checks.filter((check) => !check.passed);
-const costs = (check, item) => (check.kind === "drop" ? change(item) < 0 : check.kind === "rules" ? item.broken : item.score < 1);
+const costs = (check, item) => ({ drop: change(item) < 0, rules: !!item.broken, must_score: !!item.failedCase })[check.kind] ?? item.score < 1;
 const blamed = new Set(failed.flatMap((check) => check.members.map((place) => instances[place]).filter((item) => costs(check, item))));
 const ranked = [...instances].sort((a, b) => blamed.has(b) - blamed.has(a) || change(a) - change(b));
 
@@ -41,7 +44,7 @@ const plain = (text) => text.normalize("NFKC").toLowerCase().replace(/[\u2018\u2
 const namesOf = (item) => [item.key, ...(item.slices ?? []).map((slice) => `${item.scenario}/${slice}`)];
 
 function textsOf(item) {
-  const said = [...(item.given ?? []), ...(item.exchange ?? []).flat(2)].map(([, text]) => text);
+  const said = [...(item.given ?? []), ...(item.givenUp ?? []), ...(item.exchange ?? []).flat(2)].map(([, text]) => text);
   const grades = (item.grades ?? []).flatMap((each) => [each.problem, each.reasoning]);
   return [...said, ...grades, item.problem, item.broken, item.review?.by, item.review?.reason, ...(item.old ? textsOf(item.old) : [])];
 }
