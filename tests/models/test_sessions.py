@@ -276,7 +276,7 @@ async def test_secrets_leave_in_no_error_or_cause():
 
 
 async def test_what_is_no_manager_is_named():
-    with pytest.raises(SessionError, match="generator.*Return a context manager"):
+    with pytest.raises(SessionError, match=r"generator.*Return a context manager"):
         async with entered(connect(str.upper, session=as_tenant.__wrapped__), HI, 5):
             pass
     with pytest.raises(ConfigError, match="session takes a function"):
