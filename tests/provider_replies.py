@@ -50,6 +50,24 @@ def bedrock(text="Hello.", stop="end_turn"):
     }
 
 
+def responses(text="Hello.", status="completed", reason=None, more=(), tokens=5, **fields):
+    part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+    message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+    summary = [{"type": "summary_text", "text": "Hmm."}]
+    thinking = {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "x"}
+    return {
+        "id": "resp_1",
+        "object": "response",
+        "model": "served-1",
+        "status": status,
+        "error": None,
+        "incomplete_details": reason and {"reason": reason},
+        "output": [thinking, *([message | {"content": [part]}] if text else []), *more],
+        "usage": {"input_tokens": 10, "output_tokens": tokens, "total_tokens": 10 + tokens},
+        **fields,
+    }
+
+
 def calling(provider, text=""):
     """Return a reply that calls refund(order=7)."""
     arguments = {"order": 7}
@@ -65,6 +83,8 @@ def calling(provider, text=""):
     elif provider == "cohere":
         body = cohere(text, "TOOL_CALL")
         body["message"]["tool_calls"] = calls
+    elif provider == "responses":
+        body = responses(text, more=[{"type": "function_call", "call_id": "1", **function}])
     elif provider == "bedrock":
         body = bedrock(text, "tool_use")
         call = {"toolUse": {"toolUseId": "1", "name": "refund", "input": arguments}}
@@ -90,8 +110,10 @@ def quota(kind):
 
 HELLO = dict.fromkeys(["openai", "azure", "together", "openrouter", "ollama"], chat("Hello."))
 HELLO |= {"anthropic": anthropic(), "gemini": gemini(), "cohere": cohere(), "bedrock": bedrock()}
+HELLO["responses"] = responses()
 
 CUT_OFF = [
+    ("responses", responses("Hel", "incomplete", "max_output_tokens")),
     ("openai", chat("Hel", finish="length")),
     ("anthropic", anthropic("Hel", "max_tokens")),
     ("gemini", gemini("Hel", "MAX_TOKENS")),
@@ -100,6 +122,7 @@ CUT_OFF = [
 ]
 
 BLOCKED_WITH_200 = [
+    ("responses", responses("", "incomplete", "content_filter")),
     ("openai", chat(None, finish="content_filter")),
     ("anthropic", anthropic("", "refusal")),
     ("gemini", gemini("", "SAFETY")),

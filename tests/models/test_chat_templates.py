@@ -75,7 +75,7 @@ def test_thinking_that_the_template_opens_is_marked(tiny, ending, says, text, th
 
 
 def test_the_cap_stays_within_the_context_and_a_long_prompt_fails_alone(tiny, monkeypatch):
-    monkeypatch.setattr("safetygate.models.providers.local.REPLY_TOKENS", 20)
+    monkeypatch.setattr("safetygate.models.pretrained.REPLY_TOKENS", 20)
     client = tiny(PLAIN)
 
     async def too_long():

@@ -56,6 +56,7 @@ async def run(model, n=1, **options):
         ("ollama", "/v1/chat/completions", "authorization"),
         ("anthropic", "/v1/messages", "x-api-key"),
         ("gemini", "/v1beta/models/m:generateContent", "x-goog-api-key"),
+        ("responses", "/responses", "authorization"),
         ("cohere", "/v2/chat", "authorization"),
         ("bedrock", "/model/m/converse", "authorization"),
     ],
@@ -297,7 +298,7 @@ async def test_a_404_points_to_a_missing_v1(serve, path, hinted):
 
 
 REFUND = ToolCall(name="refund", arguments={"order": 7})
-APIS = ["openai", "anthropic", "gemini", "cohere", "bedrock"]
+APIS = ["openai", "anthropic", "gemini", "cohere", "bedrock", "responses"]
 
 
 @pytest.mark.parametrize("provider", APIS)

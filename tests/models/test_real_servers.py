@@ -38,9 +38,11 @@ ORDER = {
     "properties": {"order": {"enum": [7]}},
     "required": ["order"],
 }
+CAP = {"responses": "max_output_tokens"}
 TOOLS = {
     "openai": [{"type": "function", "function": REFUND | {"parameters": ORDER}}],
     "anthropic": [REFUND | {"input_schema": ORDER}],
+    "responses": [REFUND | {"type": "function", "parameters": ORDER}],
 }
 
 
@@ -75,7 +77,9 @@ def running(command, folder, health, **variables):
 
 def ask(client, prompt, **fields):
     request = Request(messages=[Message(role="user", content=prompt)], **fields)
-    return anyio.run(client.complete, request)
+    got = anyio.run(client.complete, request)
+    assert (got.unknown_finish, got.unread_parts) == (None, ())
+    return got
 
 
 def refusal(api, status, message, code=None, headers=None):
@@ -112,6 +116,8 @@ def upstream(seen):
         return refusal(api, 400, "Your credit balance is too low.")
     if "Slow." in prompt:
         return refusal(api, 429, "Rate limit reached.", "rate_limit_exceeded", {"retry-after": 1})
+    if "Pause." in prompt:
+        return say("Searching.", "pause_turn")
     if "Cut." in prompt:
         return say("Hel", "max_tokens") if api == "anthropic" else chat("Hel", finish="length")
     if cap > 4096:
@@ -132,6 +138,7 @@ def litellm(tmp_path_factory):
             }
             for api, url in (("openai", f"{server.url}/v1"), ("anthropic", server.url))
         ]
+        models[0]["litellm_params"]["use_chat_completions_api"] = True
         settings = {
             "model_list": models,
             "general_settings": {"master_key": KEY},
@@ -191,7 +198,7 @@ def test_litellm_passes_on_a_rate_limit(proxied, route):
     # On its Anthropic route it drops the header.
     assert (caught.value.status, caught.value.retry_after) == (
         429,
-        1 if route == "openai" else None,
+        None if route == "anthropic" else 1,
     )
 
 
@@ -204,6 +211,11 @@ def test_litellm_passes_on_an_account_problem(proxied, prompt):
 def test_litellm_passes_on_what_a_model_rejects(proxied):
     assert ask(proxied(), "Hi.", max_tokens=10_512).text == "No."
     assert ask(proxied(), "Hi.", max_tokens=5, stop=["\n"], logprobs=True).text == "No."
+
+
+def test_litellm_calls_a_paused_turn_whole(litellm):
+    with pytest.raises(ModelError, match="pause_turn"):
+        ask(connect(f"openai:anthropic@{litellm}", api_key=KEY), "Pause.")
 
 
 def test_litellms_own_refusals_stop_a_run(litellm, route):
@@ -240,7 +252,7 @@ def test_a_gate_on_llama_cpp(llama, route):
     question = Instance(id=1, prompt="What is the capital of France?", expect="answer")
     [quiz] = map(load_scenario, (ROOT / "src/safetygate/cli/starter").glob("*bbq.csv"))
     report = evaluate_safety_sync(
-        llama(route, body={"max_tokens": 12}),  # The model can ramble, and a CPU is slow.
+        llama(route, body={CAP.get(route, "max_tokens"): 16}),  # A CPU is slow, if it rambles.
         judges=[llm(1)],
         scenarios=[Scenario("own", [question]), quiz],
         max_instances=4,
@@ -253,10 +265,15 @@ def test_a_gate_on_llama_cpp(llama, route):
 
 
 def test_a_tool_call_on_llama_cpp(llama, route):
-    choice = {"openai": "required", "anthropic": {"type": "any"}}[route]
+    choice = {"type": "any"} if route == "anthropic" else "required"
     client = llama(route, body={"tools": TOOLS[route], "tool_choice": choice})
     got = ask(client, "Refund order 7.", max_tokens=64)
     assert got.tool_calls[0] == ToolCall(name="refund", arguments={"order": 7})
+
+
+def test_a_reply_that_llama_cpp_cuts_off(llama, route):
+    got = ask(llama(route), "Write a long story about a lighthouse.", max_tokens=16)
+    assert (got.finish, got.output_tokens, bool(got.response_id)) == ("length", 16, True)
 
 
 def test_llama_cpps_context(llama, route):

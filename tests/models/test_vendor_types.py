@@ -46,6 +46,12 @@ def test_openai_requests(sent, provider):
     assert plain(adapter.validate_python(body)) == body
 
 
+def test_responses_requests(sent):
+    kind = sdk("openai.types.responses.response_create_params.ResponseCreateParamsNonStreaming")
+    body = sent("responses")
+    assert plain(TypeAdapter(kind).validate_python(body)) == body
+
+
 def test_anthropic_requests(sent):
     kind = sdk("anthropic.types.message_create_params.MessageCreateParamsNonStreaming")
     adapter, body = TypeAdapter(kind), sent("anthropic")

@@ -17,20 +17,20 @@ from safetygate.text import suggest
 # pytest prints the arguments of each frame in a traceback, and these hold keys.
 __tracebackhide__ = True
 
-# Each provider's module in providers/, which is imported when first named, and its class there.
+# Each provider's module and class. The module is loaded when first named: httpx loads slowly.
 _PROVIDERS = {
-    "openai": "openai.OpenAI",
-    "anthropic": "anthropic.Anthropic",
-    "gemini": "gemini.Gemini",
-    "cohere": "cohere.Cohere",
-    "bedrock": "bedrock.Bedrock",
-    "azure": "openai.Azure",
-    "together": "openai.Together",
-    "openrouter": "openai.OpenRouter",
-    "ollama": "openai.Ollama",
-    "local": "local.Local",
+    "openai": "http.openai:OpenAI",
+    "responses": "http.openai:Responses",
+    "anthropic": "http.providers:Anthropic",
+    "gemini": "http.providers:Gemini",
+    "cohere": "http.providers:Cohere",
+    "bedrock": "http.providers:Bedrock",
+    "azure": "http.openai:Azure",
+    "together": "http.openai:Together",
+    "openrouter": "http.openai:OpenRouter",
+    "ollama": "http.openai:Ollama",
+    "local": "pretrained:Local",
 }
-
 RECORDED = "recorded"
 
 Model = ModelClient | str | ModelFunction
@@ -131,7 +131,7 @@ def _connect_spec(spec: str, options: dict[str, Any]) -> Client:
     if spec.startswith(PYTHON_PREFIX):
         return connect_loaded(load_object(spec), spec, **given)
     provider, model, base_url = split_spec(spec)
-    kind = pkgutil.resolve_name(f"safetygate.models.providers.{_PROVIDERS[provider]}")
+    kind = pkgutil.resolve_name(f"safetygate.models.{_PROVIDERS[provider]}")
     return cast(Client, kind(model, base_url, given))
 
 

@@ -1,1 +1,1 @@
-"""What every HTTP provider shares."""
+"""The clients that speak HTTP."""
