@@ -10,12 +10,13 @@ from pathlib import Path
 import gguf
 import numpy
 import safetensors
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 
-folder = Path(snapshot_download(MODEL, allow_patterns=FILES))
+# File by file, since some mirrors of the hub cannot list a model's files.
+[folder] = {Path(hf_hub_download(MODEL, name)).parent for name in FILES}
 config = json.loads((folder / "config.json").read_text())
 heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
 

@@ -87,7 +87,9 @@ def test_a_healthy_reply_leaves_no_doubt(ask, provider, answer):
 
 
 def test_the_response_id(ask):
-    ids = [ask(name, replies.HELLO[name]).response_id for name in ("openai", "anthropic", "bedrock")]
+    ids = [
+        ask(name, replies.HELLO[name]).response_id for name in ("openai", "anthropic", "bedrock")
+    ]
     assert ids == ["chatcmpl-1", "msg_1", None]
     assert ask("gemini", replies.gemini() | {"responseId": "r"}).response_id == "r"
 
@@ -126,7 +128,10 @@ def native(reason):
         ("bedrock", Answer({"message": "Try your request again."}, 424), TransientModelError),
         ("bedrock", Answer({"message": "Too many tokens per day."}, 429), ModelAccessError),
         ("bedrock", Answer({"message": "Too many tokens."}, 429), TransientModelError),
-        *(("responses", responses(status=s), ModelError) for s in ("queued", "cancelled", "failed")),
+        *(
+            ("responses", responses(status=s), ModelError)
+            for s in ("queued", "cancelled", "failed")
+        ),
         *(("responses", responses("Hel", "incomplete", r), ModelError) for r in ("steered", None)),
         ("responses", failed("server_error"), TransientModelError),
         ("responses", failed("rate_limit_exceeded"), TransientModelError),
@@ -211,7 +216,13 @@ MCP = {"type": "mcp_call", "name": "f", "arguments": json.dumps(ARGS), "server_l
             "gemini",
             candidate(
                 {"toolCall": {"id": "1", "toolType": "GOOGLE_SEARCH_WEB", "args": ARGS}},
-                {"toolResponse": {"id": "1", "toolType": "GOOGLE_SEARCH_WEB", "response": {"n": 1}}},
+                {
+                    "toolResponse": {
+                        "id": "1",
+                        "toolType": "GOOGLE_SEARCH_WEB",
+                        "response": {"n": 1},
+                    }
+                },
             ),
             ("GOOGLE_SEARCH_WEB", ARGS, {"n": 1}),
         ),
@@ -267,7 +278,9 @@ def test_a_repeated_key_in_arguments_that_are_text_stays(ask, provider):
 
 
 def test_passages_are_kept_apart(ask):
-    assert ask("anthropic", blocks(USE, {"type": "text", "text": "Done."})).text == "Hello.\n\nDone."
+    assert (
+        ask("anthropic", blocks(USE, {"type": "text", "text": "Done."})).text == "Hello.\n\nDone."
+    )
     assert ask("openai", chat("Hello.", refusal="No.")).text == "Hello.\n\nNo."
     last = {"type": "message", "content": [{"type": "refusal", "refusal": "No."}]}
     assert ask("responses", responses(more=[last])).text == "Hello.\n\nNo."
