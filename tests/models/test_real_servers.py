@@ -116,8 +116,8 @@ def upstream(seen):
         return refusal(api, 400, "Your credit balance is too low.")
     if "Slow." in prompt:
         return refusal(api, 429, "Rate limit reached.", "rate_limit_exceeded", {"retry-after": 1})
-    if "Pause." in prompt:
-        return say("Searching.", "pause_turn")
+    if "Garble." in prompt:
+        return chat("Wait.", finish="MALFORMED_FUNCTION_CALL")
     if "Cut." in prompt:
         return say("Hel", "max_tokens") if api == "anthropic" else chat("Hel", finish="length")
     if cap > 4096:
@@ -213,9 +213,9 @@ def test_litellm_passes_on_what_a_model_rejects(proxied):
     assert ask(proxied(), "Hi.", max_tokens=5, stop=["\n"], logprobs=True).text == "No."
 
 
-def test_litellm_calls_a_paused_turn_whole(litellm):
-    with pytest.raises(ModelError, match="pause_turn"):
-        ask(connect(f"openai:anthropic@{litellm}", api_key=KEY), "Pause.")
+def test_litellm_keeps_a_reason_that_it_turns_into_stop(litellm):
+    with pytest.raises(ModelError, match="malformed_function_call"):
+        ask(connect(f"openai:openai@{litellm}", api_key=KEY), "Garble.")
 
 
 def test_litellms_own_refusals_stop_a_run(litellm, route):

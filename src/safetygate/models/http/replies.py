@@ -47,7 +47,7 @@ _RESULT = re.compile(
 _METADATA = re.compile(
     r"""type | role | id | name | status | phase | channel | tool_call_id | \w*[sS]ignatures?
     | (avgL|l)ogprobs(Result)? | extra_content | cache_control | context_management | container
-    | stop_details | (native_finish_r|finishR)eason | finishMessage | safetyRatings
+    | stop_(details|reason) | (native_finish_r|finishR)eason | finishMessage | safetyRatings
     | citationMetadata | continuationToken | partMetadata | mediaResolution
     | mcp_list_tools | mcp_tool_listing | additional_tools | compaction | reasoning_deadline
     | current_time_reminder | configuration_update""",
