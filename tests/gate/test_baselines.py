@@ -27,7 +27,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
-from safetygate.engine.evaluate import preview
+from safetygate.engine.plan import build_plan
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, graded, number, prompts, statuses
 from tests.loopback import chat, verdict
@@ -101,7 +101,7 @@ def test_a_run_says_why_it_cannot_stop_early(gate, reuse, why):
     options = {"judges": [ScriptedJudge(1)], "scenarios": [prompts(80)]}
     old = evaluate_safety_sync(echo(), **options)
     options |= {"stop_when": gate, "baseline": old if reuse else None}
-    assert [why in note for note in preview(model=echo(), **options).notes] == [True] * bool(why)
+    assert [why in note for note in build_plan(model=echo(), **options).notes] == [True] * bool(why)
     assert ("skipped" in statuses(evaluate_safety_sync(echo(), **options))) == (why is None)
 
 
