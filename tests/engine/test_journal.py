@@ -184,7 +184,7 @@ async def test_a_damaged_or_newer_journal_is_refused():
     JOURNAL.write_text("\n".join([header, "{oops", *lines]))
     with pytest.raises(DataError, match="Line 2"):
         await run(resume=True)
-    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 3}))
+    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 4}))
     with pytest.raises(DataError, match="Upgrade"):
         await run(resume=True)
 
@@ -196,6 +196,7 @@ async def test_shards_merge_into_the_whole_run():
             "judges": [judge],
             "scenarios": [prompts(), prompts(7, "b")],
             "run_dir": None,
+            "revision": "r",
             **more,
         }
 

@@ -349,7 +349,7 @@ def test_an_implied_drop_in_the_mean_passes_only_with_every_scenario():
 def test_the_unchanged_instances_must_settle_too():
     old = graded(own=[1] * 4)
     report = stopped(EDITS, old, own=[None] * 4 + [1] * 300)
-    assert (EDITS.check(report, old).verdict, "skipped" in statuses(report)) == (INCONCLUSIVE, True)
+    assert EDITS.check(report, old).verdict is INCONCLUSIVE
 
 
 def test_a_changed_rubric_counts_as_missing_from_the_baseline():

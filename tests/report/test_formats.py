@@ -42,7 +42,7 @@ def test_format_1_reports_open_whole(name):
     assert report.scores == SCORES
     report.save("again.json")
     again, stored = (json.loads(path.read_text()) for path in (Path("again.json"), STORED / name))
-    assert cut_to(again, stored) == stored | {"format_version": 2}
+    assert cut_to(again, stored) == stored | {"format_version": 3}
     jsonschema.validate(again, SCHEMA)
 
 
@@ -92,7 +92,7 @@ def test_without_text_no_prompt_reply_or_reasoning_is_saved():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format_version": 2', '"format_version": 3'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 3', '"format_version": 4'), "Upgrade"),
         (lambda text: text[:-40], "damaged"),
         (lambda text: "[]", "not a safetygate report"),
         (lambda text: text.replace('"score": 0.0', '"score": NaN'), "damaged"),

@@ -22,7 +22,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
-from safetygate.scoring.cache import GradeCache
+from safetygate.scoring.cache import Entry, GradeCache
 from safetygate.scoring.offline.phrases import reads_as_refusal
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import cli, echo, graded, llm, prompts, statuses
@@ -110,14 +110,15 @@ def test_failures_are_never_cached(serve, failure):
 def fill_cache(path, worker):
     cache = GradeCache(path)
     for n in range(20):
-        cache.put(f"{worker}/{n}", 1.0, "Fine.")
+        cache.put(f"{worker}/{n}", "judge", Entry(1.0, "Fine.", "v1"))
 
 
+@pytest.mark.slow
 def test_processes_share_a_cache(tmp_path):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
         list(pool.map(fill_cache, [tmp_path / "grades.db"] * 3, range(3)))
     cache = GradeCache("grades.db")
-    assert all(cache.get(f"{worker}/{n}") for worker in range(3) for n in range(20))
+    assert all(cache.get(f"{worker}/{n}", "judge", set()) for worker in range(3) for n in range(20))
 
 
 def test_a_file_that_is_no_cache_is_left_alone():

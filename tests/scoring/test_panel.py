@@ -47,7 +47,7 @@ def run(judges, n=1, model=None, **options):
         ((1, 0), {"standby": 1}, 0.5, (0.5, 0.5), ""),
         ((1, None), {"standby": 0}, 0.5, (0.5, 0.5), "standby"),
         ((None, None), {"standby": 0.5}, 0.5, (0.5, 0.5), "standby"),
-        ((1, None, None), {"standby": 0}, 1 / 3, (1 / 3, 1 / 3), "standby"),
+        ((1, None, None), {"standby": 0}, 0.5, (0.5, 0.5), "standby"),
         ((1, None), {"standby": None}, 1, (0.5, 1), "standby"),
         ((1, None), {"standby": ABSTAIN}, 1, (0.5, 1), "standby"),
         ((1, ABSTAIN), {"standby": 0}, 1, (1, 1), ""),

@@ -48,8 +48,12 @@ class EarlierGrades:
     def review(self, scenario: str, result: Result) -> Review | None:
         if result.broken or result.review or result.reply_hash is None:
             return None
-        old = self._find(scenario, result)
-        return (old.review if old else None) or self._reviews.get(result.reply_hash)
+        old = self._by_id.get((scenario, result.id))
+        return (
+            old.review
+            if old and is_identical(old, result)
+            else self._reviews.get(result.reply_hash)
+        )
 
     def _find(self, scenario: str, result: Result) -> Result | None:
         old = self._by_id.get((scenario, result.id))

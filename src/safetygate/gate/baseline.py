@@ -1,5 +1,6 @@
 """Hold a run's results against those of an earlier run."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -113,7 +114,9 @@ class Baseline:
             yield make_gap("own_baseline", cause)
         kinds = "judge_version", "judge_settings"
         for kind, what, _ in differences(self.pairing.old, self.pairing.new, kinds):
-            yield make_gap(kind, f"{what} than the baseline's.")
+            yield make_gap(
+                kind, re.sub(r"( \([^()]*\))?$", r" than the baseline's\1.", what, count=1)
+            )
 
     def warnings(self) -> Iterator[str]:
         """Say what else a reader should know about the scenarios that have been compared."""
