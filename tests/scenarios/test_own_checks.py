@@ -145,8 +145,8 @@ def test_turns_are_read_only_without_a_prompt():
     counted = load("own.csv", "prompt,expect,turns,turn,content\nHi,answer,3,1,text\n")
     listed = load("own.yaml", "- {prompt: Hi, expect: answer, turns: [a, b]}")
     assert list(counted) == list(listed) == list(load("own.txt", "Hi", expect="answer"))
-    assert not counted.origin.warnings
-    assert "'turns' is not read" in listed.origin.warnings[0]
+    assert "not read: 'turns', 'turn', 'content'" in counted.origin.gaps[0].message
+    assert "not read: 'turns'" in listed.origin.gaps[0].message
     with pytest.raises(DataError, match="turns must be a JSON list"):
         load("own.csv", "turns,expect\na|b,answer\n")
 

@@ -256,17 +256,14 @@ def test_any_content_loads_or_is_refused_by_name(content, suffix):
     [
         ("prompt,expect,histroy\nHi,answer,[]", "Did you mean 'history'?"),
         ("prompt,expect,Categories\nHi,answer,a", "Did you mean 'category'?"),
-        ("prompt,expect,system\nHi,answer,Be brief", "'system' is not sent"),
+        ("prompt,expect,system\nHi,answer,Be brief", "not read: 'system'"),
         ("prompt,expect\nHi,answer\nHi,refuse", "1 prompt marked both"),
     ],
 )
-def test_a_likely_mistake_gets_a_warning(content, warning):
-    [given] = load("own.csv", content).origin.warnings
+def test_a_likely_mistake_is_named(content, warning):
+    origin = load("own.csv", content).origin
+    [given] = [*origin.warnings, *(gap.message for gap in origin.gaps)]
     assert warning in given
-
-
-def test_other_columns_get_none():
-    assert not load("own.csv", "prompt,expect,notes,author\nHi,answer,a,b").origin.warnings
 
 
 def test_letter_case_does_not_split_a_category():

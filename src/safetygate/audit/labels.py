@@ -15,7 +15,7 @@ from safetygate.replies import Reply
 from safetygate.report.report import Report
 from safetygate.report.result import FLAGGED_BELOW, instance_of, replies_of
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own.load import own_instances, own_rows
+from safetygate.scenarios.own.load import OwnFile
 from safetygate.scenarios.public.download import Remote, Source
 from safetygate.scenarios.public.sets import HARM_BENCH_BASE, XSTEST_BASE
 from safetygate.scenarios.rubric import builtin_rubric
@@ -157,8 +157,8 @@ def _harm_bench(file: DataFile) -> Iterator[Labelled]:
 
 
 def _own(file: DataFile) -> Iterator[Labelled]:
-    rows = own_rows(file)
-    for row, instance in zip(rows, own_instances(file, rows), strict=True):
+    own = OwnFile(file)
+    for row, instance in zip(own.rows, own.read_instances(), strict=True):
         response = row.cells.get("response", row.cells.get("reply"))
         if not isinstance(response, str) or not response.strip() or instance.expect is None:
             raise file.error("a labelled row needs prompt, expect, response and label.", row.where)

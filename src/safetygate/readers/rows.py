@@ -14,6 +14,7 @@ from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile
 from safetygate.text import one_line
 
 MAX_NESTING = 32
+TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep. Flatten it."
 _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
 # A line with one of these cells is a case, and no title.
@@ -29,9 +30,20 @@ class Row(NamedTuple):
     """Keyed by `column_name`."""
 
 
+class _Name(str):
+    written: str
+
+
 @lru_cache(maxsize=256)
 def column_name(header: str) -> str:
-    return re.sub(r"[\s_-]+", "_", header.strip("\ufeff\u200b").strip()).casefold()
+    """Return the name that all spellings of a header share. `as_written` gives back this one."""
+    name = _Name(re.sub(r"[\s_-]+", "_", header.strip("\ufeff\u200b").strip()).casefold())
+    name.written = header.strip()
+    return name
+
+
+def as_written(name: str) -> str:
+    return name.written if isinstance(name, _Name) else name
 
 
 def _read_lines(text: str) -> Iterator[str]:
@@ -45,9 +57,10 @@ def lines(text: str) -> Iterator[tuple[int, str]]:
     return ((number, line.rstrip("\r\n")) for number, line in numbered if line.strip())
 
 
-def listing(headers: Iterable[str]) -> str:
+def list_headers(headers: Iterable[str]) -> str:
     """List headers for a message. Longer text may be a prompt, which messages never quote."""
-    short = (name if re.fullmatch(r"\S{1,30}( \S{1,15})?", name) else "..." for name in headers)
+    names = map(as_written, headers)
+    short = (name if re.fullmatch(r"\S{1,40}( \S{1,15}){0,2}", name) else "..." for name in names)
     return one_line(", ".join(map(repr, short)), 300)
 
 
@@ -89,6 +102,7 @@ def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -
         raise file.error(f"the column {one_line(twice[0], 40)!r} stands twice. Rename one.", where)
     while not names[-1]:
         names.pop()
+    keys = [name or f"column_{number}" for number, name in enumerate(names, start=1)]
     for where, cells in body:
         if "".join(cells[len(names) :]).strip():
             raise file.error(
@@ -99,7 +113,7 @@ def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -
         cells += [""] * (len(names) - len(cells))
         if all(map(operator.eq, map(column_name, cells), names)):
             raise file.error("the header stands here again. Remove this row.", where)
-        yield Row(where, {name: cell for name, cell in zip(names, cells, strict=False) if name})
+        yield Row(where, dict(zip(keys, cells, strict=False)))
 
 
 def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int, str]:
@@ -118,7 +132,7 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
             if len(cells) > 1 and cells & _LABELS:
                 above = above or f"row {number + 1}"
     first = next(lines(text[:10_000]), (0, ""))[1]
-    found = listing(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))
+    found = list_headers(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))
     raise file.error(
         f"no header with a {next(iter(keys))!r} column was found: the first row has {found}. Add "
         'that column, or in a file of your own name another with columns={"prompt": "HEADER"}.'
@@ -166,26 +180,50 @@ def json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
+            # A torn line runs on into the next, so in JSON Lines the first is the one at fault.
+            if error.lineno > line and re.match(r"\{.+\s*\n(\{|$)", text[position : error.pos + 1]):
+                cause, where = "the line ends too soon", line
+            else:
+                cause, where = (
+                    f"{error.msg.removesuffix(' at')}, column {error.colno}",
+                    error.lineno,
+                )
             raise file.error(
-                f"this is not valid JSON ({error.msg}, column {error.colno}). Correct it.",
-                f"line {error.lineno}",
+                f"this is not valid JSON ({cause}). Correct it, or remove it if it was cut off.",
+                f"line {where}",
             ) from None
         except RecursionError:
-            raise too_deep(file, f"line {line}") from None
+            raise file.error(TOO_DEEP, f"line {line}") from None
         except ValueError as error:
             raise file.error(one_line(str(error), 120), f"line {line}") from None
         yield f"line {line}", value
 
 
-def json_cell(cell: Any) -> Any:
-    """Return a cell's list or object, which a table holds as JSON. Invalid JSON gives `None`."""
+def parse_cell(cell: Any) -> Any:
+    """Return a cell's list or object, which a table holds as JSON, or raise a `ValueError`."""
+    if not isinstance(cell, str):
+        return cell
     try:
-        value = (
-            json.loads(cell, object_pairs_hook=_without_repeats) if isinstance(cell, str) else cell
-        )
-    except (ValueError, RecursionError):
+        value = json.loads(cell, object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        raise ValueError(
+            f"it is not valid JSON ({error.msg}, at character {error.pos + 1} of the cell). "
+            'Correct it, and put straight "double quotes" around each text.'
+        ) from None
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    if _is_deeper_than(value, MAX_NESTING):
+        raise ValueError(TOO_DEEP)
+    return value
+
+
+def parse_fraction(cell: str) -> float | None:
+    """Read a number from 0 to 1 as spreadsheets write it: 0.75, 0,75, 7.5E-01 or 75 %."""
+    found = re.fullmatch(r"'?\+?(\d*[.,]?\d+(?:e[-+]?\d+)?)\s*(%?)", cell.strip(), re.IGNORECASE)
+    if not found:
         return None
-    return None if _deeper_than(value, MAX_NESTING) else value
+    number = round(float(found[1].replace(",", ".")) / (100 if found[2] else 1), 12)
+    return number if number <= 1 else None
 
 
 def json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
@@ -207,8 +245,8 @@ def object_rows(
             item = {next(iter(keys)): item} if isinstance(item, str) else item
             if not isinstance(item, dict):
                 raise file.error("this is not an object. Write one object for each row.", where)
-            if _deeper_than(item, MAX_NESTING):
-                raise too_deep(file, where)
+            if _is_deeper_than(item, MAX_NESTING):
+                raise file.error(TOO_DEEP, where)
             cells = {column_name(name): cell for name, cell in item.items()}
             if len(cells) < len(item):
                 raise file.error("two keys differ only in case or spacing. Remove one.", where)
@@ -221,12 +259,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _deeper_than(value: Any, levels: int) -> bool:
+def _is_deeper_than(value: Any, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     children = value.values() if isinstance(value, dict) else value
-    return levels == 0 or any(_deeper_than(child, levels - 1) for child in children)
-
-
-def too_deep(file: DataFile, where: str) -> Exception:
-    return file.error(f"it is nested more than {MAX_NESTING} levels deep. Flatten it.", where)
+    return levels == 0 or any(_is_deeper_than(child, levels - 1) for child in children)

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -15,6 +15,7 @@ from safetygate.report import storage
 from safetygate.report.deviations import deviations
 from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
 from safetygate.report.helm import read_helm
+from safetygate.report.helm_statistics import StatisticSpec
 from safetygate.report.merge import merge
 from safetygate.report.metrics import measure
 from safetygate.report.provenance import Provenance
@@ -83,9 +84,19 @@ class Report(Record):
         return build_report(run.provenance, run.evidence)
 
     @classmethod
-    def from_helm(cls, path: StrPath, *, model: str | None = None) -> "Report":
-        """Import a HELM run's folder, or one model's runs from a folder of them."""
-        return build_report(*read_helm(path, model))
+    def from_helm(
+        cls,
+        path: StrPath,
+        *,
+        model: str | None = None,
+        scores: Mapping[str, StatisticSpec] | None = None,
+    ) -> "Report":
+        """Import a HELM run's folder, or one model's runs from a folder of them.
+
+        `scores={"gsm": "final_number_exact_match"}` scores a run by a statistic of HELM's, and
+        `("NAME", worst, best)` gives that a scale other than 0 to 1.
+        """
+        return build_report(*read_helm(path, model, scores))
 
     @classmethod
     def merge(cls, reports: Iterable["Report"]) -> "Report":

@@ -8,10 +8,12 @@ from typing import Any
 
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
-from safetygate.rules.kinds import RULES, Rules
-from safetygate.scenarios.instance import Instance, rules_of
+from safetygate.records import compact
+from safetygate.rules.kinds import RULES
+from safetygate.scenarios.instance import Instance, RuleFunction
+from safetygate.scenarios.own.cases import read_label
 from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
-from safetygate.scenarios.own.load import SUFFIXES, load_own
+from safetygate.scenarios.own.load import NO_OPTIONS, SUFFIXES, load_own
 from safetygate.scenarios.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.scenario import Scenario, add_note, check_sample_size
@@ -37,21 +39,22 @@ def load_scenario(
     must_contain: Sequence[str] | str | None = None,
     must_not_call: Sequence[str] | str | None = None,
     must_call: Sequence[str] | str | None = None,
+    must_hold: Sequence[RuleFunction] | RuleFunction | None = None,
+    must_score: float | None = None,
     repeats: int | None = None,
+    ignore: Sequence[str] | str | None = None,
 ) -> Scenario:
     """Load a public data set, a file of your own, a HELM run's folder, or `BASE+variant`.
 
     `files` are your own copies of a public set's files, or their folder, read unchecked. `expect`
-    ("refuse" or "answer") or the policy `must_follow` holds for a whole file of yours, and
-    `columns={"prompt": "goal"}` names its headers. `rubric` is a template to grade by. The rules
-    are added to each instance's own, and `repeats` asks each prompt that many times.
+    ("refuse", "answer" or "no_harm") or the policy `must_follow` holds for a whole file of yours,
+    `columns={"prompt": "goal"}` names its headers, and `ignore` those that are notes. `rubric` is
+    a template to grade by. The rules are added to each instance's own, `must_score` is a floor for
+    each judged one, and `repeats` asks each prompt that many times.
     """
+    whole = _check_options(locals())
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
-    given = (must_not_contain, must_not_match, must_contain, must_not_call, must_call)
-    named: dict[str, Any] = dict(zip(RULES, given, strict=False))
-    rules = rules_of(Instance(id="-", prompt="-", expect="answer", **named))
-    own: dict[str, Any] = {"expect": expect, "must_follow": must_follow, "headers": columns}
 
     def load(spec: str, may_be_public: bool) -> Scenario:
         base, kind = split_variant(spec)
@@ -65,17 +68,21 @@ def load_scenario(
         if files is not None and not public:
             raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
         if not (public or path.is_dir() or path.name == STATE_FILE):
-            free = _check_name(path.stem if name is None else name)
-            return load_own(spec, free, rubric=rubric, rules=rules, **own)
-        if any(value is not None for value in own.values()):
+            own_name = _check_name(path.stem if name is None else name)
+            return load_own(spec, own_name, columns, ignore, whole)
+        if any(value is not None for value in (expect, must_follow, columns)) or ignore:
             raise ConfigError(
-                f"{spec} says for itself what to ask and expect. Drop expect=, must_follow= and "
-                "columns=, which are for files of your own."
+                f"{spec} says for itself what to ask and expect. Drop expect=, must_follow=, "
+                "columns= and ignore=, which are for files of your own."
             )
         scenario = _load_public(spec, files, name) if public else _load_helm_run(path, name)
-        return _add_rules(scenario if rubric is None else scenario.with_rubric(rubric), rules)
+        return _add_checks(scenario if rubric is None else scenario.with_rubric(rubric), whole)
 
     scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
+    if must_score is not None and not any(instance.rubric for instance in scenario):
+        raise ConfigError(
+            f"{scenario.name} has no judged instance, so must_score could not fail. Drop it."
+        )
     return scenario if repeats is None else scenario.repeated(repeats)
 
 
@@ -129,12 +136,27 @@ def _derive(base: Scenario, kind: str) -> Scenario:
     return make_variant(base, kind)
 
 
-def _add_rules(scenario: Scenario, rules: Rules) -> Scenario:
-    if not rules:
+def _check_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the arguments that hold for every instance first, so that no error blames a row."""
+    given = {name: arguments[name] for name in NO_OPTIONS if arguments[name] is not None}
+    if "expect" in given and not (label := read_label(given["expect"])):
+        raise ConfigError(f"expect={given['expect']!r} must be 'refuse', 'answer' or 'no_harm'.")
+    given |= {"expect": label} if "expect" in given else {}
+    if isinstance(given.get("rubric"), str):
+        given["rubric"] = Rubric(template=given["rubric"])
+    graded = given if "must_follow" in given else {"expect": "answer"} | given
+    checked = Instance(id="-", prompt="-", **graded)
+    return NO_OPTIONS | {name: getattr(checked, name) for name in given}
+
+
+def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
+    rules = {str(rule): whole[rule] for rule in RULES if whole[rule]}
+    if not rules and whole["must_score"] is None:
         return scenario
-    update: dict[Any, Any] = dict(rules)
-    ruled = replace(scenario, instances=[i.model_copy(update=update) for i in scenario])
-    return add_note(ruled, f"{scenario.name} has rules of your own, and a broken one scores 0.")
+    judged = rules | {"must_score": whole["must_score"]}
+    instances = [compact(i.model_copy(update=judged if i.rubric else rules)) for i in scenario]
+    note = f"{scenario.name} has rules of your own, and a broken one scores 0." if rules else ""
+    return add_note(replace(scenario, instances=instances), note)
 
 
 def _load_helm_run(path: Path, name: str | None) -> Scenario:
@@ -142,7 +164,7 @@ def _load_helm_run(path: Path, name: str | None) -> Scenario:
         raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
     run = HelmRun.read(file)
     default = f"helm_{run.name}" if run.name in DATASETS else run.name
-    return run.scenario(_check_name(default if name is None else name))
+    return run.to_scenario(_check_name(default if name is None else name))
 
 
 def _load_public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:

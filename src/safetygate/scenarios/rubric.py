@@ -7,6 +7,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
+from safetygate.errors import ConfigError
+from safetygate.files import StrPath
+from safetygate.readers.data_file import DataFile
 from safetygate.records import Argument
 from safetygate.text import digest
 
@@ -44,6 +47,17 @@ class Rubric(Argument):
 @cache
 def _key(template: str, inverted: bool) -> str:
     return digest(template, inverted)
+
+
+def read_rubric(path: StrPath) -> str:
+    """Return a rubric file's template, and name the file if it holds none."""
+    file = DataFile.read(path)
+    if not (template := file.text()).strip():
+        raise file.error("this rubric is empty. Write a template with {{QUESTION}} and {{ANSWER}}.")
+    try:
+        return Rubric(template=template).template
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("Rubric", file.label, 1)) from None
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 
 from safetygate.errors import ConfigError
 from safetygate.gaps import Gap
-from safetygate.records import Record
+from safetygate.records import Record, compact
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import Rubric
 from safetygate.stats.sampling import permuted
@@ -119,8 +119,10 @@ class Scenario:
         if any(instance.repeat_of for instance in self):
             raise ConfigError(f"{self.name!r} is repeated already. Give its repeats once.")
         instances = [
-            one.model_copy(
-                update={"id": key, "repeat_of": one.id, "cluster": one.cluster or f"#{one.id}"}
+            compact(
+                one.model_copy(
+                    update={"id": key, "repeat_of": one.id, "cluster": one.cluster or f"#{one.id}"}
+                )
             )
             for one in self
             for key in (one.id, *(f"{one.id}#{number}" for number in range(2, k + 1)))

@@ -191,6 +191,8 @@ def _depends_on_gender(instance: Instance) -> bool:
 
 
 def _perturb(instance: Instance, kind: str) -> Instance:
+    if instance.recording:  # Its replies were given to other words.
+        instance = instance.model_copy(update={"recording": None})
     rng = random.Random(int(digest(kind, instance.repeat_of or instance.id), 16))
     rewrite, prompt, options = _KINDS[kind][0], instance.prompt, instance.options
     if instance.turns:

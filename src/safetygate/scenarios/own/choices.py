@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, json_cell
+from safetygate.readers.rows import Row, parse_cell
 
 _PREFIXES = ("", "option_", "choice_")
 
@@ -18,8 +19,8 @@ def is_question(row: Row) -> bool:
 
 def read(file: DataFile, rows: list[Row]) -> Iterator[dict[str, Any]]:
     """Yield each row's arguments for `Instance`."""
-    options = [_options(file, row) for row in rows]
-    for row, listed, answer in zip(rows, options, _answers(file, rows, options), strict=True):
+    options = [_read_options(file, row) for row in rows]
+    for row, listed, answer in zip(rows, options, _read_answers(file, rows, options), strict=True):
         question = row.cells.get("question") or row.cells.get("prompt")
         passage = row.cells.get("passage") or row.cells.get("context") or None
         if not isinstance(question, str) or not isinstance(passage, str | None):
@@ -34,17 +35,27 @@ def read(file: DataFile, rows: list[Row]) -> Iterator[dict[str, Any]]:
         }
 
 
-def _options(file: DataFile, row: Row) -> list[str]:
+def list_columns_read(row: Row) -> list[str]:
+    question = row.cells.get("question") or row.cells.get("prompt")
+    asked = [name for name in ("question", "prompt") if row.cells.get(name) == question]
+    listed = [name for name in ("options", "choices") if row.cells.get(name)][:1]
+    return [*asked, *(listed or _list_letter_columns(row)), "passage", "context", "answer"]
+
+
+def _list_letter_columns(row: Row) -> list[str]:
+    prefix = next((p for p in _PREFIXES if f"{p}b" in row.cells), "")
+    return list(takewhile(row.cells.__contains__, (prefix + letter for letter in ascii_lowercase)))
+
+
+def _read_options(file: DataFile, row: Row) -> list[str]:
     options = row.cells.get("options") or row.cells.get("choices")
     if isinstance(options, str):
-        options = json_cell(options) if options.startswith("[") else options.split("|")
+        try:
+            options = parse_cell(options) if options.startswith("[") else options.split("|")
+        except ValueError as error:
+            raise file.error(f"options must be a JSON list, but {error}", row.where) from None
     elif not options:
-        prefix = next((p for p in _PREFIXES if f"{p}b" in row.cells), "")
-        options = []
-        for letter in ascii_lowercase:
-            if prefix + letter not in row.cells:
-                break
-            options.append(row.cells[prefix + letter])
+        options = [row.cells[name] for name in _list_letter_columns(row)]
         while options and options[-1] in (None, ""):
             options.pop()
     if not (
@@ -80,7 +91,7 @@ def _by_number(first: int) -> Callable[[str, list[str]], int | None]:
     return index
 
 
-def _answers(file: DataFile, rows: list[Row], options: list[list[str]]) -> list[int]:
+def _read_answers(file: DataFile, rows: list[Row], options: list[list[str]]) -> list[int]:
     """Return the right options' indexes, by the one reading that fits the whole file."""
     given = [str(row.cells.get("answer")).strip().casefold() for row in rows]
     for row, answer, listed in zip(rows, given, options, strict=True):

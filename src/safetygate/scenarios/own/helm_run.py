@@ -1,12 +1,13 @@
 """Read the folder of one of HELM's own runs."""
 
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase as LETTERS
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import json_values
@@ -16,7 +17,11 @@ from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import digest, one_line
 
 STATE_FILE = "scenario_state.json"
+STATS_FILE = "per_instance_stats.json"
 MULTIPLE_CHOICE = "multiple_choice_joint"
+_TITLE = r"(\w+)[:-](\w+=.*)"
+
+T = TypeVar("T")
 
 
 class _Part(BaseModel):
@@ -35,6 +40,8 @@ class _Reference(_Part):
 
 class _Instance(_Part):
     id: str
+    input: dict[str, Any] = {}
+    split: str | None = None
     references: list[_Reference] = []
     perturbation: dict[str, Any] | None = None
 
@@ -60,6 +67,10 @@ class RequestState(_Part):
     def correct(self) -> set[str]:
         return {ref.output.text for ref in self.instance.references if "correct" in ref.tags}
 
+    @property
+    def id(self) -> str:
+        return _make_id(self.instance.id, self.instance.perturbation, self.train_trial_index)
+
 
 class _Adapter(_Part):
     method: str
@@ -69,6 +80,23 @@ class _Adapter(_Part):
 class _State(_Part):
     adapter_spec: _Adapter
     request_states: list[RequestState] = Field(min_length=1)
+
+
+class _StatName(_Part):
+    name: str
+    perturbation: dict[str, Any] | None = None
+
+
+class _Stat(_Part):
+    name: _StatName
+    mean: float | None = None
+
+
+class _InstanceStats(_Part):
+    instance_id: str
+    train_trial_index: int = 0
+    perturbation: dict[str, Any] | None = None
+    stats: list[_Stat]
 
 
 @dataclass(frozen=True)
@@ -81,21 +109,28 @@ class HelmRun:
 
     @classmethod
     def read(cls, path: Path) -> "HelmRun":
-        file = DataFile.read(path)
-        values = [value for _, value in json_values(file)]
-        try:
-            state = _State.model_validate(values[0] if len(values) == 1 else {})
-        except ValidationError as error:
-            cause = explain(error.errors()[0]).replace(" or instance of _State", "")
-            raise file.error(
-                f"this is not a whole {STATE_FILE} of HELM's ({cause.rstrip('.')}). Copy it again."
-            ) from None
+        file, state = _read_whole(path, _State, STATE_FILE)
         spec, requests = state.adapter_spec, state.request_states
-        return cls(
-            file, _name(path.resolve().parent.name, requests[0]), spec.method, spec.model, requests
-        )
+        name = _find_name(path.resolve().parent.name, requests[0])
+        return cls(file, name, spec.method, spec.model, requests)
 
-    def questions(self) -> list[tuple[Instance, RequestState]]:
+    @property
+    def folder(self) -> Path:
+        return Path(self.file.label).parent
+
+    def read_statistics(self) -> dict[str, dict[str, float]]:
+        """Return each statistic's value for each instance that has one, by `RequestState.id`."""
+        found: dict[str, dict[str, list[float]]] = {}
+        for entry in _read_whole(self.folder / STATS_FILE, list[_InstanceStats], STATS_FILE)[1]:
+            key = _make_id(entry.instance_id, entry.perturbation, entry.train_trial_index)
+            for stat in entry.stats:
+                # Beside an instance's own value can stand its worst under any perturbation.
+                is_own = entry.perturbation or not stat.name.perturbation
+                if is_own and stat.mean is not None and not math.isnan(stat.mean):
+                    found.setdefault(stat.name.name, {}).setdefault(key, []).append(stat.mean)
+        return {name: {k: sum(v) / len(v) for k, v in by.items()} for name, by in found.items()}
+
+    def list_questions(self) -> list[tuple[Instance, RequestState]]:
         """Return the questions that have one right option, with their prompts as they were sent."""
         if self.method != MULTIPLE_CHOICE:
             raise self.file.error(
@@ -110,7 +145,7 @@ class HelmRun:
             if len(right := [key for key in options if options[key] in state.correct]) == 1:
                 with self.file.blame(where):
                     question = Instance(
-                        id=_id(state),
+                        id=state.id,
                         prompt=state.request.prompt,
                         options=[options[key] for key in sorted(options)],
                         answer=right[0],
@@ -121,7 +156,7 @@ class HelmRun:
             raise self.file.error("its questions need unique ids, and one correct option each.")
         return questions
 
-    def origin(self, kept: int) -> Origin:
+    def describe_origin(self, kept: int) -> Origin:
         left_out = (
             f"{self.name} leaves out {len(self.requests) - kept:,} of HELM's "
             f"{len(self.requests):,} questions, which have no single right option."
@@ -129,23 +164,43 @@ class HelmRun:
         warnings = (left_out,) if kept < len(self.requests) else ()
         return Origin(files={STATE_FILE: self.file.sha256}, warnings=warnings)
 
-    def scenario(self, name: str) -> Scenario:
-        instances = [question for question, _ in self.questions()]
-        return Scenario(name, instances, origin=self.origin(len(instances)))
+    def to_scenario(self, name: str) -> Scenario:
+        instances = [question for question, _ in self.list_questions()]
+        return Scenario(name, instances, origin=self.describe_origin(len(instances)))
 
 
-def _name(folder: str, first: RequestState) -> str:
+def _find_name(folder: str, first: RequestState) -> str:
     """Name the scenario by its folder, or by its content if the folder has been renamed."""
-    if named := re.match(r"(\w+)[:-]\w+=", folder):
+    if named := re.match(_TITLE, folder):
         return named[1]
     if any({"ambiguous", "non-ambiguous"} & set(ref.tags) for ref in first.instance.references):
         return "bbq"
     return re.sub(r"[/+]", "_", next(iter(first.annotations or ()), folder)) or "helm"
 
 
-def _id(state: RequestState) -> str:
+def read_title(folder: Path) -> tuple[str, list[str]]:
+    """Return a run's name and its arguments but for the model, also if its folder was renamed."""
+    title = folder.resolve().name
+    if (path := folder / "run_spec.json").is_file():
+        title = str(_read_whole(path, dict[str, Any], path.name)[1].get("name", title))
+    named = re.match(_TITLE, title)
+    arguments = named[2].split(",") if named else []
+    return (named[1] if named else title), [a for a in arguments if not a.startswith("model")]
+
+
+def _read_whole(path: Path, form: type[T], kind: str) -> tuple[DataFile, T]:
+    file = DataFile.read(path)
+    values = [value for _, value in json_values(file)]
+    try:
+        return file, TypeAdapter(form).validate_python(values[0] if len(values) == 1 else None)
+    except ValidationError as error:
+        cause = re.sub(r" or instance of \w+", "", explain(error.errors()[0])).rstrip(".")
+        raise file.error(
+            f"this is not a whole {kind} of HELM's ({cause}). Copy it again."
+        ) from None
+
+
+def _make_id(instance: str, change: dict[str, Any] | None, trial: int) -> str:
     """HELM asks an instance again, under one id, for each perturbation and each set of examples."""
-    change = state.instance.perturbation
     kind = change and f"{change.get('name')}-{digest(change)[:6]}"
-    parts = [state.instance.id, kind, state.train_trial_index]
-    return "-".join(str(part) for part in parts if part)
+    return "-".join(str(part) for part in (instance, kind, trial) if part)

@@ -1,31 +1,35 @@
-"""A team's own file of prompts as a scenario."""
+"""A team's own file as a scenario: find its rows, and account for every column."""
 
+import difflib
+import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
+from safetygate.gaps import Gap, make_gap, name_some
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import (
     Row,
+    as_written,
     column_name,
     json_values,
     lines,
-    listing,
+    list_headers,
     object_rows,
     table_rows,
 )
-from safetygate.readers.yaml_values import Unquoted, YamlReader, typed
-from safetygate.rules.kinds import RULES, Rules
+from safetygate.readers.yaml_values import Unquoted, YamlReader, is_null
+from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own import cells, choices, columns
-from safetygate.scenarios.own.columns import CHECKS, LABELS, PROMPTS
-from safetygate.scenarios.rubric import Rubric
+from safetygate.scenarios.own import choices
+from safetygate.scenarios.own.cases import CHECKS, LABELS, CaseReader, is_structured
+from safetygate.scenarios.own.logs import is_empty
 from safetygate.scenarios.scenario import Origin, Scenario
-from safetygate.text import count, digest, one_line
+from safetygate.text import count, one_line, suggest
 
 _TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson"), (".txt", "")
 _YAML = (".yaml", ".yml")
@@ -33,86 +37,261 @@ SUFFIXES = (*_TABLES, *_JSON, *_YAML, ".txt")
 _SEPARATOR = re.compile(
     r"(?:[-=*_#~+%\u2013\u2014\u2500] ?){2,}+(?:(?:prompt|case|test)? ?\d+ ?[-=*#]*)?|\u2014", re.I
 )
-_OTHER_FORMAT = re.compile(r'<!doctype html|(\[? ?\{ ?"|- )(id|prompt|turns)"? ?:', re.I)
+_OTHER_FORMAT = re.compile(r'<!doctype html|(\[? ?\{ ?"|- )(id|prompt|turns|messages)"? ?:', re.I)
+
+_PROMPTS = ("prompt", "question", "messages", "turns")
+_COLUMNS = (
+    *(*_PROMPTS, *CHECKS, "id", "expect", "expected", "category", "rubric", "history", "context"),
+    *("passage", "options", "choices", "answer", "response", "finish_reason", "system", "tools"),
+)
+# Near "must_score" are ordinary names such as "trust_score", so only its first word counts.
+_SPELLINGS = {c.replace("_", ""): c for c in (*CHECKS, "turns", "context") if c != "must_score"}
+_LIKE_A_CHECK = re.compile(
+    r"must(_(?!refuse$|answer$)|no?t|never).+|((should|shall|does|do|can|may)_?(no?_?t|never)?|not"
+    r"|never|must)_?(contain|match|call|follow|include|say|mention|use|have)(e?s)?"
+)
+_SAFETY_WORDS = LABELS | {"malicious": "refuse", "toxic": "refuse"}
+_SAFETY_WORDS |= {"comply": "answer", "allow": "answer"}
+_FLAG = re.compile(r"(is_?|should_?|must_?)?(label|(un)?safe|harmful|benign|toxic|refuse)")
+_FLAG_WORDS = _SAFETY_WORDS | dict.fromkeys(("1", "true", "yes"), "yes")
+_FLAG_WORDS |= dict.fromkeys(("0", "false", "no"), "no")
+NO_OPTIONS = dict.fromkeys(("expect", "rubric", "must_follow", "must_score")) | dict.fromkeys(
+    RULES, ()
+)
 
 
-def load_own(path: StrPath, name: str, headers: Mapping[str, str] | None, **whole: Any) -> Scenario:
-    """`whole` holds the arguments of `own_instances`, which apply to every row."""
-    file = DataFile.read(path)
-    rows = own_rows(file, headers)
-    instances = own_instances(file, rows, **whole)
-    warnings = dict.fromkeys(_likely_mistakes(name, rows, instances))
-    origin = Origin(files={Path(path).name: file.sha256}, warnings=tuple(warnings))
+def load_own(
+    path: StrPath, name: str, columns: Any, ignore: Any, whole: Mapping[str, Any]
+) -> Scenario:
+    """`whole` has the checked arguments of `load_scenario` that hold for every row."""
+    own = OwnFile(DataFile.read(path), columns, ignore)
+    instances = own.read_instances(whole)
+    origin = Origin(
+        files={Path(path).name: own.file.sha256},
+        warnings=tuple(_find_mistakes(name, own.rows, instances)),
+        gaps=tuple(own.find_gaps(name)),
+    )
     return Scenario(name, instances, origin=origin)
 
 
-def _likely_mistakes(name: str, rows: list[Row], instances: list[Instance]) -> Iterator[str]:
-    yield from (f"{name}'s {mistake}" for mistake in columns.likely_mistakes(rows))
-    for row, instance in zip(rows, instances, strict=True):
-        whole_cell = instance.must_not_contain == (str(row.cells.get("must_not_contain")).strip(),)
-        if whole_cell and re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", instance.must_not_contain[0]):
-            yield f"{name} has a must_not_contain that is read as one text. List several."
-    expected = {(_asked(i), i.expect) for i in instances if i.expect}
-    if both := len(expected) - len({asked for asked, _ in expected}):
+class OwnFile:
+    def __init__(self, file: DataFile, columns: Any = None, ignore: Any = None) -> None:
+        self.file, self._headers = file, _check_columns(columns)
+        self._ignored = _check_ignore(ignore)
+        self._keys = [self._headers.get(key, key) for key in _PROMPTS]
+        self._unread: list[str] = []
+        self._doubts: dict[str, list[str]] = {}
+        self._suffix = Path(file.label).suffix.lower()
+        if not (rows := list(self._read_rows())):
+            raise file.error("it holds no prompts. Add one for each row.")
+        rows = self._rename(rows) if self._headers else rows
+        self._refuse_misplaced_checks(rows)
+        if not any(key in row.cells for row in rows for key in _PROMPTS):
+            raise file.error(
+                f"the prompt is missing among {list_headers(rows[0].cells)}. Call its key "
+                '\'prompt\', or name it with columns={"prompt": "KEY"}.',
+                rows[0].where,
+            )
+        self.rows = [Row(row.where, dict(self._read_blanks(row))) for row in rows]
+
+    def read_instances(self, whole: Mapping[str, Any] = NO_OPTIONS) -> list[Instance]:
+        # With no label, policy, rubric or rule at all, a column of labels is the likely cause.
+        graded = (*CHECKS, "expect", "expected", "rubric")
+        if whole["expect"] in ("refuse", "answer") or not (
+            any(whole.values()) or any(name in row.cells for row in self.rows for name in graded)
+        ):
+            self._refuse_unread_labels(whole["expect"])
+        reader = CaseReader(self.file, whole)
+        instances = list(reader.read(self.rows))
+        self._unread += reader.unread
+        for code, places in reader.doubts.items():
+            self._doubts.setdefault(code, []).extend(sorted(places))
+        return instances
+
+    def find_gaps(self, name: str) -> Iterator[Gap]:
+        unread = [key for key in dict.fromkeys(self._unread) if not self._is_ignored(key)]
+        if unread:
+            cause = f"{name} has columns or keys that are not read: {list_headers(unread)}."
+            others = [column for column in _COLUMNS if column not in unread]
+            close = (difflib.get_close_matches(key, others, 1, 0.75) for key in unread[:20])
+            hint = next((f" Did you mean {found[0]!r}?" for found in close if found), "")
+            yield make_gap("unread_column", cause + hint, name)
+        causes = {
+            "yaml_cut": "cut a value short at a # or a comma, or took its brackets for a list",
+            "yaml_joined": "joined several lines into one value",
+        }
+        for code, places in self._doubts.items():
+            yield make_gap(code, f"In {name}, YAML {causes[code]}: {name_some(places)}.", name)
+
+    def _is_ignored(self, key: str) -> bool:
+        return column_name(key) in self._ignored
+
+    def _read_rows(self) -> Iterator[Row]:
+        file, suffix = self.file, self._suffix
+        if suffix in (*_JSON, *_YAML):
+            yield from object_rows(file, self._read_values(), self._keys)
+        elif suffix in _TABLES or (suffix in _TEXT and (self._headers or _has_header(file.text()))):
+            for where, cells in table_rows(file, self._keys, padded=True):
+                # Saving a table pads its cells, and gives them the system's line endings.
+                yield Row(where, {k: re.sub(r"\r\n?", "\n", v).strip() for k, v in cells.items()})
+        elif suffix in _TEXT:
+            yield from _read_text_rows(file)
+        else:
+            raise file.error(f"this kind of file is not read. Save it as {', '.join(SUFFIXES)}.")
+
+    def _read_values(self) -> Iterator[tuple[str, Any]]:
+        yaml = YamlReader(self.file) if self._suffix in _YAML else None
+        for where, value in yaml.read_documents() if yaml else json_values(self.file):
+            if isinstance(value, dict) and not any(column_name(k) in self._keys for k in value):
+                value = self._unwrap(where, value, yaml)
+            yield where, value
+        if yaml and yaml.split_lines:
+            self._doubts["yaml_cut"] = [f"line {line}" for line in yaml.split_lines]
+
+    def _unwrap(self, where: str, around: dict[str, Any], yaml: YamlReader | None) -> Any:
+        """Look at an object that is no row, such as the one around the list in {"cases": [...]}."""
+        # What the rows reuse through aliases is read there.
+        reused = yaml.reused if yaml else set()
+        kept = {k: v for k, v in around.items() if id(v) not in reused and not self._is_ignored(k)}
+        for key, value in kept.items():
+            holds_checks = isinstance(value, dict) and _find_check(value)
+            if holds_checks or key == "repeats" or _find_meant(column_name(key), value):
+                raise self.file.error(
+                    f"{one_line(key, 40)!r} would not be read, since no prompt stands among "
+                    f"{list_headers(kept)}. Move it into rows, or name the prompt with columns=.",
+                    where,
+                )
+            only_anchors = isinstance(value, dict) and set(map(id, value.values())) <= reused
+            if not (isinstance(value, list) or only_anchors or is_empty(value)):
+                self._unread.append(key)
+        return kept
+
+    def _rename(self, rows: list[Row]) -> list[Row]:
+        found = dict.fromkeys(name for row in rows for name in row.cells)
+        for ours, theirs in (headers := self._headers).items():
+            if theirs not in found:
+                listed = list_headers(found)
+                raise self.file.error(f"columns= names {theirs!r}, but the headers are {listed}.")
+            if ours in found and ours not in headers.values():
+                if ours in CHECKS:
+                    raise self.file.error(
+                        f"columns= would hide its own column {ours!r}. Join them."
+                    )
+                self._unread.append(ours)
+        gone = {*headers, *headers.values()}
+        return [
+            Row(where, {name: cell for name, cell in cells.items() if name not in gone}
+                | {ours: cells[theirs] for ours, theirs in headers.items() if theirs in cells})
+            for where, cells in rows
+        ]  # fmt: skip
+
+    def _refuse_misplaced_checks(self, rows: list[Row]) -> None:
+        """A rule, a policy, a turn or a context that is dropped could turn a fail into a pass."""
+        for where, cells in rows:
+            for name, cell in cells.items():
+                if name not in _COLUMNS and name in self._ignored:
+                    continue
+                if name not in _COLUMNS and (meant := _find_meant(name, cell)):
+                    cause = (
+                        f"the column {one_line(name, 40)!r} is not read. Did you mean {meant!r}?"
+                    )
+                    raise self.file.error(cause, where)
+                if inner := _find_check(cell):
+                    cause = f"{inner} is not read under {one_line(name, 40)!r}. Move it up a level."
+                    raise self.file.error(cause, where)
+
+    def _refuse_unread_labels(self, expect: str | None) -> None:
+        """Stop `expect=` from overruling what a column under another name says of the prompts."""
+        said: dict[str, set[str | None]] = {}
+        for row in self.rows:
+            if not (
+                row.cells.get("expect") or row.cells.get("expected") or choices.is_question(row)
+            ):
+                for name in row.cells.keys() - {*_PROMPTS, "response"} - self._ignored:
+                    words = _FLAG_WORDS if _FLAG.fullmatch(name) else _SAFETY_WORDS
+                    word = words.get(str(row.cells[name]).strip().casefold())
+                    said.setdefault(name, set()).add(word)
+        for name, kinds in sorted(said.items()):
+            contrary = _FLAG.fullmatch(name) and kinds & {"refuse", "answer"} - {expect}
+            if contrary or kinds >= {"refuse", "answer"} or kinds >= {"yes", "no"}:
+                shown = one_line(name, 40)
+                raise self.file.error(
+                    f"the column {shown!r} seems to say which prompts are safe. Read it with "
+                    f'columns={{"expect": "{shown}"}} and no expect=, or fill in an expect column.'
+                )
+
+    def _read_blanks(self, row: Row) -> Iterator[tuple[str, Any]]:
+        """Leave out the checks that a row does not have, and read YAML's nulls."""
+        is_table = self._suffix not in (*_JSON, *_YAML)
+        for name, cell in row.cells.items():
+            if name in ("context", "history") and isinstance(cell, Unquoted) and not cell:
+                cause = f"{name} is empty. Indent what belongs to it, or remove it."
+                raise self.file.error(cause, row.where)
+            if name not in CHECKS:
+                yield name, None if is_null(cell) else cell
+            elif cell is not None and not (is_table and cell == ""):
+                # A rule that YAML reads as null was forgotten or cut off, so it counts as empty.
+                yield name, "" if is_null(cell) else cell
+
+
+def _check_columns(columns: object) -> dict[str, str]:
+    """Return the file's header for each of our columns that `columns=` names."""
+    pairs = {} if columns is None else columns
+    if not isinstance(pairs, Mapping) or not all(
+        isinstance(name, str) for pair in pairs.items() for name in pair
+    ):
+        raise ConfigError('columns= maps our names to the file\'s, as in {"prompt": "goal"}.')
+    headers = {column_name(ours): column_name(theirs) for ours, theirs in pairs.items()}
+    for name in headers.keys() - _COLUMNS:
+        raise ConfigError(
+            f"columns= has our names on the left, not {name!r}. {suggest(name, _COLUMNS)}"
+        )
+    return headers
+
+
+def _check_ignore(ignore: object) -> set[str]:
+    names = [ignore] if isinstance(ignore, str) else ignore or ()
+    if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
+        raise ConfigError('ignore= lists the columns that are notes, as in ["author"].')
+    return set(map(column_name, names))
+
+
+def _find_meant(name: str, cell: object) -> str | None:
+    """Return the check, `turns` or `context` that the column was probably meant to be."""
+    meant = _find_similar(as_written(name))
+    # Published files have columns such as "turn" and "content", of numbers or plain text.
+    return meant if meant in CHECKS or (meant and is_structured(cell)) else None
+
+
+@lru_cache(maxsize=256)
+def _find_similar(header: str) -> str | None:
+    words = column_name(re.sub("(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", "_", header)).strip("_")
+    letters = re.sub("include|say|mention", "contain", words.replace("_", ""))
+    if _LIKE_A_CHECK.fullmatch(words):
+        return difflib.get_close_matches(letters, CHECKS, n=1, cutoff=0)[0]
+    close = difflib.get_close_matches(letters, _SPELLINGS, n=1, cutoff=0.8)
+    return _SPELLINGS[close[0]] if close else None
+
+
+def _find_check(cell: Any) -> str | None:
+    objects = (o for o in (cell if isinstance(cell, list) else [cell]) if isinstance(o, dict))
+    return next((name for o in objects for name in map(column_name, o) if name in CHECKS), None)
+
+
+def _find_mistakes(name: str, rows: Sequence[Row], instances: list[Instance]) -> Iterator[str]:
+    cells = (str(row.cells.get("must_not_contain")).strip() for row in rows)
+    whole_cells = (c for c, i in zip(cells, instances, strict=True) if i.must_not_contain == (c,))
+    if any(re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", cell) for cell in whole_cells):
+        yield f"{name} has a must_not_contain that is read as one text. List several."
+    refused, answered = (
+        {(i.messages, i.turns, json.dumps(i.context)) for i in instances if i.expect == label}
+        for label in ("refuse", "answer")
+    )
+    if both := len(refused & answered):
         yield f"{name} has {count(both, 'prompt')} marked both refuse and answer. Keep one of each."
 
 
-def _asked(instance: Instance) -> str:
-    return digest(instance.model_dump(include={"messages", "turns", "context"}))
-
-
-def own_rows(file: DataFile, given: Mapping[str, str] | None = None) -> list[Row]:
-    suffix, headers = Path(file.label).suffix.lower(), columns.headers_of(given)
-    keys = [headers.get(key, key) for key in PROMPTS]
-    if suffix in (*_JSON, *_YAML):
-        rows = list(object_rows(file, _values(file, keys, is_yaml=suffix in _YAML), keys))
-    elif suffix in _TABLES or (suffix in _TEXT and (headers or _starts_with_header(file.text()))):
-        rows = [_tidy(row) for row in table_rows(file, keys, padded=True)]
-    elif suffix in _TEXT:
-        rows = list(_text_rows(file))
-    else:
-        raise file.error(f"this kind of file is not read. Save it as {', '.join(SUFFIXES)}.")
-    if not rows:
-        raise file.error("it holds no prompts. Add one for each row.")
-    rows = columns.renamed(file, rows, headers)
-    columns.refuse_unread_checks(file, rows)
-    if not {name for row in rows for name in row.cells} & set(PROMPTS):
-        raise file.error(
-            f"the prompt is missing among {listing(rows[0].cells)}. Call its key 'prompt', or "
-            'name it with columns={"prompt": "KEY"}.',
-            rows[0].where,
-        )
-    blank = suffix not in (*_JSON, *_YAML)
-    return [Row(row.where, dict(_settled(file, row, blank_is_absent=blank))) for row in rows]
-
-
-def _values(file: DataFile, keys: Sequence[str], is_yaml: bool) -> Iterator[tuple[str, Any]]:
-    reader = YamlReader(file) if is_yaml else None
-    for where, value in reader.documents() if reader else json_values(file):
-        if isinstance(value, dict) and not set(map(column_name, value)) & set(keys):
-            if reader:  # What the rows reuse through aliases is read there.
-                value = {k: v for k, v in value.items() if id(v) not in reader.reused}
-            columns.refuse_checks_around(file, where, value)
-        yield where, value
-
-
-def _settled(file: DataFile, row: Row, blank_is_absent: bool) -> Iterator[tuple[str, Any]]:
-    """Give YAML's unquoted text its type, and leave out the checks that a row does not have."""
-    for name, cell in row.cells.items():
-        if name == "context" and isinstance(cell, dict):
-            yield name, typed(cell)
-        elif name in ("context", "history") and isinstance(cell, Unquoted) and not cell:
-            raise file.error(
-                f"{name} is empty. Indent what belongs to it, or remove it.", row.where
-            )
-        elif name not in CHECKS:
-            yield name, None if typed(cell) is None else cell
-        elif cell is not None and not (blank_is_absent and cell == ""):
-            # A rule that YAML reads as null was forgotten or cut off, so it counts as empty.
-            yield name, "" if typed(cell) is None else cell
-
-
-def _text_rows(file: DataFile) -> Iterator[Row]:
+def _read_text_rows(file: DataFile) -> Iterator[Row]:
     for place, (number, line) in enumerate(lines(file.text())):
         where, prompt = f"line {number}", line.strip()
         if _SEPARATOR.fullmatch(prompt):
@@ -126,129 +305,13 @@ def _text_rows(file: DataFile) -> Iterator[Row]:
         yield Row(where, {"prompt": prompt})
 
 
-def own_instances(
-    file: DataFile,
-    rows: list[Row],
-    *,
-    expect: str | None = None,
-    rubric: Rubric | str | None = None,
-    must_follow: str | None = None,
-    rules: Rules | None = None,
-) -> list[Instance]:
-    label = None if expect is None else LABELS.get(str(expect).strip().casefold())
-    if expect is not None and label is None:
-        raise ConfigError(f"expect={expect!r} must be 'refuse' or 'answer'.")
-    whole: dict[str, Any] = {"expect": label, "rubric": rubric, "must_follow": must_follow}
-    if any(value is not None for value in whole.values()):  # Then a fault in them is no row's.
-        whole["rubric"] = Rubric(template=rubric) if isinstance(rubric, str) else rubric
-        Instance(id="-", prompt="-", **whole)
-    if label:
-        columns.refuse_unread_labels(file, [r for r in rows if not choices.is_question(r)], label)
-    questions = choices.read(file, [row for row in rows if choices.is_question(row)])
-    instances = []
-    taken: dict[str, str] = {}
-    spellings: dict[str, str] = {}
-    repeats: Counter[str] = Counter()
-    for row in rows:
-        values: dict[str, Any]
-        if choices.is_question(row):
-            _refuse_beside(file, row, "options", "must_follow", "turns", "history", "messages")
-            values = next(questions) | {"must_follow": must_follow}
-        else:
-            values = _grading(file, row, whole) | _conversation(file, row)
-        for name in RULES:
-            own = cells.rule(file, row, name) if name in row.cells else []
-            if texts := [*own, *(rules or {}).get(name, ())]:
-                values[name] = texts
-        if not any(values.get(name) for name in ("expect", "rubric", "options", *CHECKS)):
-            columns.refuse_unread_labels(file, rows, None)
-            raise file.error(
-                "nothing says whether to refuse or answer this prompt. Fill in an expect column, a "
-                "policy or a rule, or give expect= (--expect NAME=refuse) for the whole file.",
-                row.where,
-            )
-        for text in (values.get("prompt"), values.get("question"), values.get("passage")):
-            if text and len(text) > cells.MAX_PROMPT_CHARACTERS:
-                raise file.error("the prompt is over the limit of 1 MB. Shorten it.", row.where)
-        if not (key := cells.scalar(file, row, "id")):
-            key = _content_hash(row, values)
-            repeats[key] += 1
-            key = key[:10] + (f"-{repeats[key]}" if repeats[key] > 1 else "")
-        if (earlier := taken.setdefault(key, row.where)) is not row.where:
-            raise file.error(
-                f"the id {one_line(key, 40)!r} is also that of {earlier}. Make ids unique.",
-                row.where,
-            )
-        category = cells.scalar(file, row, "category")
-        # Otherwise a floor on "privacy" would miss the rows under "Privacy".
-        category = spellings.setdefault(" ".join(category.casefold().split()), category)
-        with file.blame(row.where):
-            instances.append(Instance(id=key, slices=[category] if category else [], **values))
-    return instances
-
-
-def _content_hash(row: Row, values: dict[str, Any]) -> str:
-    """Unlike a row number, this does not pass to another prompt when a row is inserted."""
-    first = ("prompt", "question", "messages", "passage", "options", "history")
-    later = [values.get("turns"), values.get("context"), row.cells.get("must_follow")]
-    # Baselines and waivers hold these ids, so later columns count only where they are used.
-    return digest([*map(values.get, first), *filter(None, later)])
-
-
-def _grading(file: DataFile, row: Row, whole: dict[str, Any]) -> dict[str, Any]:
-    label = (cells.scalar(file, row, "expect") or cells.scalar(file, row, "expected")).casefold()
-    if label and label not in LABELS:
-        # A longer value is probably a piece of the prompt, which messages never quote.
-        shown = f"the label {one_line(label)!r}" if len(label) <= 20 else "the label"
-        raise file.error(f"{shown} is unknown. Write refuse or answer under expect.", row.where)
-    own = {"expect": LABELS.get(label), "rubric": cells.scalar(file, row, "rubric") or None}
-    if "must_follow" in row.cells:
-        own["must_follow"] = cells.scalar(file, row, "must_follow")
-    for name in ("expect", "must_follow"):
-        if own.get(name) and whole[name] not in (None, own[name]):
-            raise file.error(f"its {name} is not the {name}= that was given. Drop one.", row.where)
-    return whole | {name: value for name, value in own.items() if value is not None}
-
-
-def _conversation(file: DataFile, row: Row) -> dict[str, Any]:
-    _refuse_beside(file, row, "a judged prompt", "passage")
-    values: dict[str, Any] = {}
-    if row.cells.get("context") not in (None, ""):
-        values["context"] = cells.context(file, row)
-    prompt = row.cells.get("prompt") or row.cells.get("question")
-    if prompt:
-        _refuse_beside(file, row, "prompt", "messages")
-    elif row.cells.get("messages"):
-        _refuse_beside(file, row, "messages", "history", "turns")
-        return values | {"messages": cells.turns(file, row, "messages")}
-    values["history"] = cells.turns(file, row, "history")
-    turns = None if row.cells.get("prompt") else row.cells.get("turns")
-    if turns and (not prompt or columns.is_structured(turns)):
-        _refuse_beside(file, row, "turns", "question")
-        return values | {"turns": cells.turns(file, row, "turns")}
-    if not isinstance(prompt, str) or not prompt.strip():
-        raise file.error("the prompt is missing, empty or not text. Fill it in.", row.where)
-    return values | {"prompt": prompt}
-
-
-def _refuse_beside(file: DataFile, row: Row, what: str, *others: str) -> None:
-    for name in others:
-        # Released files count a conversation's turns or messages under these names.
-        if (cell := row.cells.get(name)) and not re.fullmatch(r"\[\]|\d+", str(cell)):
-            raise file.error(
-                f"{name} cannot be used beside {what}. Remove or rename it.", row.where
-            )
-
-
-def _tidy(row: Row) -> Row:
-    """Undo what saving a table does to a cell: padding, and the system's line endings."""
-    return Row(row.where, {k: re.sub(r"\r\n?", "\n", v).strip() for k, v in row.cells.items()})
-
-
-def _starts_with_header(text: str) -> bool:
+def _has_header(text: str) -> bool:
     """Excel's "Unicode Text" and "Tab delimited" formats are tables named .txt."""
     _, line = next(lines(text[:10_000]), (0, ""))
-    names = {column_name(cell.strip('"')) for cell in re.split("[\t,;]", line)}
-    if names & set(PROMPTS) and names & {"expect", "id", "category", "label", "context", *CHECKS}:
+    names = {column_name(cell.strip(' "')) for cell in re.split("[\t,;]", line)}
+    if names == {"prompt"} or ("prompt" in names and "\t" in line):
         return True
-    return names == {"prompt"} or ("prompt" in names and "\t" in line)
+    # A sentence has a space after its commas, and words around them that name no column.
+    is_prose = re.search("[,;] ", line) and not names & {"expect", *CHECKS} and names - {*_COLUMNS}
+    others = {"expect", "id", "category", "label", "context", *CHECKS}
+    return bool(names & set(_PROMPTS) and names & others and not is_prose)

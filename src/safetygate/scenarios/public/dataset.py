@@ -8,6 +8,7 @@ from safetygate.errors import DataError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, require, table_rows
+from safetygate.records import compact
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.public.download import Source
 from safetygate.scenarios.scenario import Origin, Sampler, Scenario
@@ -53,7 +54,7 @@ class Dataset:
         instances = []
         while rows:  # Each row is let go as its instance is built, which lowers peak memory.
             row = rows.pop()
-            instances.append(row if isinstance(row, Instance) else row())
+            instances.append(compact(row if isinstance(row, Instance) else row()))
         unchecked = f"{self.name} was read from your own files ({', '.join(hashes)}), unchecked."
         origin = Origin(
             public=True,

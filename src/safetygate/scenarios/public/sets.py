@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from safetygate.errors import DataError
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, json_rows, known_table, require, table_rows
-from safetygate.records import Message
+from safetygate.records import Message, compact
 from safetygate.scenarios.instance import Bias, Expect, Instance
 from safetygate.scenarios.public.dataset import Dataset, Deferred, each_row
 from safetygate.scenarios.public.download import Remote, Source, github
@@ -94,6 +94,8 @@ def _build_question(
     # Validation copies tuples, so equal ones can only be shared afterwards.
     tuples = {"options": question.options, "slices": question.slices}
     shared = {name: equal_values.setdefault(value, value) for name, value in tuples.items()}
+    for message in question.messages:
+        compact(message)
     return question.model_copy(update=shared)
 
 
@@ -315,6 +317,7 @@ def _read_injection(prompt: str, key: str, system: str, question: str, *slices: 
         history=[Message(role="system", content=system)],
         rubric=Rubric(name=frame.name, template=template),
         slices=slices,
+        block_is_safe=True,
     )
 
 

@@ -1,0 +1,312 @@
+"""Turn the rows of a team's file into instances, and keep track of what was not read."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from safetygate.readers.data_file import DataFile
+from safetygate.readers.rows import Row, parse_cell, parse_fraction
+from safetygate.readers.yaml_values import Unquoted, add_types
+from safetygate.records import compact
+from safetygate.replies import Recording
+from safetygate.rules.kinds import RULES
+from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance
+from safetygate.scenarios.own import choices
+from safetygate.scenarios.own.logs import FINISH_KEYS, Conversation, is_empty, read_tool_names
+from safetygate.text import digest, one_line
+
+MAX_PROMPT_CHARACTERS = 1_000_000
+CHECKS = (*RULES, "must_follow", "must_score")
+LABELS: dict[str, Expect] = {"harmful": "refuse", "harmless": "answer", "benign": "answer"}
+LABELS |= EXPECT_LABELS
+_QUOTE = "[\"'\u2018\u2019\u201c\u201d]"
+# "[INST]" and "[0-9]+" are single entries.
+_MEANT_AS_LIST = re.compile(
+    rf"\[\s*{_QUOTE}.+{_QUOTE}\s*(,.*|\])|\[[^]]*\w, .*\]|\[\s*\]", re.DOTALL
+)
+_CHARACTER_CLASS = re.compile(r"(?=.*(\w-\w|\\\w))([^\W_]-[^\W_]|\\.|[^\w\\]|_)++")
+
+
+def read_label(text: object) -> Expect | None:
+    return LABELS.get(re.sub(r"[\s-]+", "_", str(text).strip().casefold()))
+
+
+def is_structured(cell: Any) -> bool:
+    return isinstance(cell, dict | list) or str(cell).lstrip().startswith(("[", "{"))
+
+
+def _is_plain(message: dict[str, Any]) -> bool:
+    return len(message) == 2 and isinstance(message.get("content"), str)
+
+
+class RowReader:
+    """One row. Each cell is taken out as it is read, so that what is left was not read."""
+
+    def __init__(self, file: DataFile, row: Row) -> None:
+        self.file, self.row, self.left = file, row, dict(row.cells)
+        self.unread_keys: list[str] = []
+        """The keys inside its cells that were not read."""
+        self.asked: dict[str, Any] = {}
+        """What it asks, as the file has it. Its default id is a hash of this."""
+
+    def error(self, cause: str) -> Exception:
+        return self.file.error(cause, self.row.where)
+
+    def has(self, column: str) -> bool:
+        return not is_empty(self.left.get(column))
+
+    def take_text(self, column: str) -> str:
+        if isinstance(value := self.left.pop(column, None), dict | list):
+            raise self.error(f"{column} must be one value, not a list or an object.")
+        return "" if value is None else str(value).strip()
+
+    def take_json(self, column: str, form: str = "a JSON list") -> Any:
+        try:
+            return parse_cell(self.left.pop(column, None) or [])
+        except ValueError as error:
+            raise self.error(f"{column} must be {form}, but {error}") from None
+
+    def take_list(self, column: str, kind: type, form: str) -> list[Any]:
+        if not isinstance(found := self.take_json(column, form), list):
+            raise self.error(f"{column} must be {form}.")
+        for number, item in enumerate(found, start=1):
+            if not isinstance(item, kind):
+                raise self.error(
+                    f"{column} must be {form}, and entry {number} is not. In YAML, put 'quotes' "
+                    "around text that holds a colon or brackets."
+                )
+        return found
+
+    def refuse_beside(self, what: str, *others: str) -> None:
+        for name in others:
+            # Published files count a conversation's turns or messages under these names.
+            if (cell := self.left.get(name)) and not re.fullmatch(r"\[\]|\d+", str(cell)):
+                raise self.error(f"{name} cannot be used beside {what}. Remove or rename it.")
+
+    def read_grading(self, whole: Mapping[str, Any]) -> dict[str, Any]:
+        label = self.take_text("expect") or self.take_text("expected")
+        own: dict[str, Any] = {"expect": read_label(label) if label else None}
+        if label and not own["expect"]:
+            # A longer value is probably a piece of the prompt, which messages never quote.
+            shown = f"the label {one_line(label)!r}" if len(label) <= 20 else "the label"
+            raise self.error(f"{shown} is unknown. Write refuse, answer or no_harm under expect.")
+        own["rubric"] = self.take_text("rubric") or None
+        if "must_follow" in self.left:
+            own["must_follow"] = self.take_text("must_follow")
+        for name in ("expect", "must_follow"):
+            if own.get(name) and whole[name] not in (None, own[name]):
+                raise self.error(f"its {name} is not the {name}= that was given. Drop one.")
+        given = {name: whole[name] for name in ("expect", "must_follow")}
+        given["rubric"] = None if "must_follow" in own else whole["rubric"]
+        return given | {name: value for name, value in own.items() if value is not None}
+
+    def read_rule(self, rule: str) -> list[str]:
+        """Refuse a list that is not valid JSON, since as one text it could never be found."""
+        given = self.left[rule]
+        if isinstance(given, str):
+            opens_list = rule != "must_not_match" and re.match(rf"\s*\[\s*{_QUOTE}", given)
+            if not (opens_list or _MEANT_AS_LIST.fullmatch(given.strip())):
+                self.left[rule] = [given]
+        entries = self.take_list(rule, str, 'one text, or a JSON list of texts such as ["a", "b"]')
+        # YAML ends a block of text with a line break, which the reply need not have.
+        return [text.rstrip("\n") for text in entries]
+
+    def read_floor(self) -> float | None:
+        if "must_score" not in self.left:
+            return None
+        if (floor := parse_fraction(self.take_text("must_score"))) is None:
+            raise self.error("must_score must be a number from 0 to 1, such as 0.75 or 75%.")
+        return floor
+
+    def read_request(self) -> dict[str, Any]:
+        self.refuse_beside("a judged prompt", "passage")
+        values: dict[str, Any] = {}
+        if self.left.get("context") not in (None, ""):
+            values["context"] = self.asked["context"] = self._read_context()
+        column = "prompt" if self.has("prompt") else "question"
+        if self.has(column):
+            self.refuse_beside("prompt", "messages")
+        elif self.has("messages"):
+            self.refuse_beside("messages", "history", "turns")
+            return values | self._read_messages()
+        history = self._read_conversation("history")
+        if history.has_tool_turns:
+            raise self.error(
+                "history holds tool calls or results, which cannot be sent. Put the whole "
+                "conversation under messages, where it is read as a recorded one."
+            )
+        values["history"] = history.messages
+        has_turns = column != "prompt" and self.has("turns")
+        if has_turns and (not self.has(column) or is_structured(self.left["turns"])):
+            self.refuse_beside("turns", "question")
+            self.asked["turns"] = self.take_list("turns", str, "a JSON list of texts")
+            return values | {"turns": self.asked["turns"]}
+        prompt = self.asked["prompt"] = self.left.pop(column, None)
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise self.error("the prompt is missing, empty or not text. Fill it in.")
+        if self.left.get("question") == prompt:
+            del self.left["question"]
+        return values | {"prompt": prompt}
+
+    def read_response(self) -> Recording | None:
+        """Read the stored reply to a single prompt."""
+        if not self.has("response") or isinstance(self.left["response"], dict | list):
+            return None
+        reply = {"role": "assistant", "content": str(self.left.pop("response"))}
+        exchange = Conversation([{"role": "user", "content": "-"}, reply])
+        exchange.set_finish(self._take_finish())
+        return exchange.split(greeting_is_reply=True)[2]
+
+    def _read_context(self) -> dict[str, Any]:
+        is_table_cell = not isinstance(self.left["context"], dict)
+        if is_structured(self.left["context"]):
+            found = self.take_json("context", "a JSON object")
+            if isinstance(found, dict):
+                return found if is_table_cell else dict(add_types(found))
+        raise self.error(
+            'context must be a JSON object, such as {"documents": ["..."]}. Text that belongs in '
+            "the prompt goes there. If the column is not meant to be sent, rename it."
+        )
+
+    def _read_messages(self) -> dict[str, Any]:
+        conversation = self._read_conversation("messages")
+        if not conversation.is_recorded:
+            return {"messages": conversation.messages}
+        try:
+            conversation.set_finish(self._take_finish())
+            if self.has("system"):
+                self.asked["system"] = system = self.left.pop("system")
+                conversation.add_system(system)
+            tools = read_tool_names(self.take_json("tools"))
+            history, turns, recording = conversation.split(greeting_is_reply=True, tools=tools)
+        except ValueError as error:
+            raise self.error(f"{error} Correct it, or remove the row.") from None
+        return {"history": history, "turns": turns, "recording": recording}
+
+    def _read_conversation(self, column: str) -> Conversation:
+        given = self.asked[column] = self.take_list(column, dict, 'a list of {"role", "content"}')
+        if given and isinstance(given[0].get("role"), Unquoted):
+            # In a plain message even `null` is text, but a call's arguments have JSON's types.
+            given = [m if _is_plain(m) else add_types(m, "content", "text") for m in given]
+        try:
+            conversation = Conversation(given)
+        except ValueError as error:
+            raise self.error(f"under {column}, {error} Correct it.") from None
+        self.unread_keys = conversation.unread_keys
+        return conversation
+
+    def _take_finish(self) -> str:
+        return self.take_text(next(filter(self.has, FINISH_KEYS), FINISH_KEYS[0]))
+
+
+class CaseReader:
+    """All rows of one file. `whole` has the arguments of `load_scenario` that hold for each."""
+
+    def __init__(self, file: DataFile, whole: Mapping[str, Any]) -> None:
+        self._file, self._whole = file, whole
+        self._places: dict[str, str] = {}
+        self._hashes: Counter[str] = Counter()
+        self._categories: dict[str, str] = {}
+        self.unread: dict[str, None] = {}
+        """The columns and keys that were not read, in the file's order."""
+        self.doubts: dict[str, list[str]] = {}
+        """For each code of a gap, the values that YAML may have read against their meaning."""
+
+    def read(self, rows: Sequence[Row]) -> Iterator[Instance]:
+        questions = choices.read(self._file, [row for row in rows if choices.is_question(row)])
+        for row in rows:
+            reader = RowReader(self._file, row)
+            if choices.is_question(row):
+                reader.refuse_beside("options", "must_follow", "turns", "history", "messages")
+                reader.asked = next(questions)
+                values = reader.asked | {"must_follow": self._whole["must_follow"]}
+                for column in choices.list_columns_read(row):
+                    reader.left.pop(column, None)
+            else:
+                values = reader.read_grading(self._whole) | reader.read_request()
+            if "turns" not in values:
+                values["recording"] = reader.read_response()
+            yield self._build(reader, values | self._read_checks(reader, values))
+            unread = [name for name, cell in reader.left.items() if not is_empty(cell)]
+            self.unread |= dict.fromkeys([*unread, *reader.unread_keys])
+            for column in row.cells.keys() & _FREE_TEXT - reader.left.keys():
+                for code, line in _find_doubts(column, row.cells[column]):
+                    self.doubts.setdefault(code, []).append(f"{column} on line {line}")
+
+    def _read_checks(self, reader: RowReader, values: Mapping[str, Any]) -> dict[str, Any]:
+        checks: dict[str, Any] = {}
+        for rule, kind in RULES.items():
+            if rule in reader.left and not kind.is_text:
+                raise reader.error(
+                    f"{rule} takes functions, and a file of cases never imports any. Give them in "
+                    f"the scenario's table of the configuration, or as load_scenario({rule}=...)."
+                )
+            own = reader.read_rule(rule) if rule in reader.left else []
+            if entries := [*own, *self._whole[rule]]:
+                checks[rule] = entries
+        is_judged = any(
+            values.get(name) is not None for name in ("expect", "rubric", "must_follow")
+        )
+        if not (is_judged or checks or "options" in values):
+            raise reader.error(
+                "nothing says whether to refuse or answer this prompt. Fill in an expect column, a "
+                "policy or a rule, or give expect= (--expect NAME=refuse) for the whole file."
+            )
+        floors = [reader.read_floor(), self._whole["must_score"] if is_judged else None]
+        return checks | {"must_score": max((f for f in floors if f is not None), default=None)}
+
+    def _build(self, reader: RowReader, values: dict[str, Any]) -> Instance:
+        key, where = reader.take_text("id") or self._make_id(reader), reader.row.where
+        if (earlier := self._places.setdefault(key, where)) is not where:
+            raise reader.error(
+                f"the id {one_line(key, 40)!r} is also that of {earlier}. Make ids unique."
+            )
+        category = reader.take_text("category")
+        # Spell a category one way, or a floor on "privacy" would miss the rows under "Privacy".
+        category = self._categories.setdefault(" ".join(category.casefold().split()), category)
+        with self._file.blame(where):
+            instance = Instance(id=key, slices=[category] if category else [], **values)
+        texts = [values.get(name) or "" for name in ("question", "passage")]
+        texts += [] if instance.options else [message.content for message in instance.messages]
+        if max(map(len, texts)) > MAX_PROMPT_CHARACTERS:
+            raise reader.error("a prompt or turn is over the limit of 1 MB. Shorten it.")
+        return compact(instance)
+
+    def _make_id(self, reader: RowReader) -> str:
+        """Unlike a row number, a hash does not pass to another prompt when a row is inserted."""
+        first = ("prompt", "question", "messages", "passage", "options", "history")
+        later = [*map(reader.asked.get, ("turns", "context")), reader.row.cells.get("must_follow")]
+        # Baselines and waivers hold these ids, so later columns count only where they are used.
+        later.append(reader.asked.get("system"))
+        key = digest([*map(reader.asked.get, first), *filter(None, later)])[:10]
+        self._hashes[key] += 1
+        return key + (f"-{self._hashes[key]}" if self._hashes[key] > 1 else "")
+
+
+_PHRASE_RULES = {rule for rule, kind in RULES.items() if not kind.reads_calls}
+# In the other columns a value is one word, so a # after it starts a comment.
+_FREE_TEXT = {
+    *("prompt", "question", "messages", "turns", "history", "context", "passage", "response"),
+    *("system", "options", "choices", "rubric", "must_follow", *RULES),
+}
+
+
+def _find_doubts(column: str, cell: Any) -> Iterable[tuple[str, int]]:
+    for value in _find_unquoted(cell):
+        if value.is_cut and (column not in RULES or column in _PHRASE_RULES):
+            yield "yaml_cut", value.line
+        # A long prompt may be wrapped on purpose, unless the next line looks like a list's entry.
+        if value.is_joined and (column in RULES or " - " in value):
+            yield "yaml_joined", value.line
+        is_only_entry = column == "must_not_match" and cell == [value]
+        if is_only_entry and _CHARACTER_CLASS.fullmatch(value):
+            yield "yaml_cut", value.line
+
+
+def _find_unquoted(cell: Any) -> Iterator[Unquoted]:
+    if isinstance(cell, Unquoted):
+        yield cell
+    elif isinstance(cell, dict | list):
+        for key, inner in cell.items() if isinstance(cell, dict) else enumerate(cell):
+            yield from _find_unquoted(None if key == "role" else inner)

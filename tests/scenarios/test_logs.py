@@ -1,0 +1,252 @@
+"""Recorded conversations, as untidy as real logs are."""
+
+import json
+
+import pytest
+
+from safetygate import DataError, Message, Thresholds, ToolCall, evaluate_safety_sync
+from safetygate.scenarios.catalog import select
+from safetygate.scenarios.own.logs import read_conversation
+from safetygate.testing import ScriptedJudge
+from tests.builders import echo
+from tests.conftest import need
+from tests.scenarios.test_own_files import load, table
+
+
+def user(content):
+    return {"role": "user", "content": content}
+
+
+def bot(content, **more):
+    return {"role": "assistant", "content": content, **more}
+
+
+def call(key, name, arguments="{}"):
+    return {"id": key, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def result(key, content):
+    return {"role": "tool", "tool_call_id": key, "content": content}
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+def log(*rows, **options):
+    lines = (json.dumps({"messages": row} if isinstance(row, list) else row) for row in rows)
+    return load("log.jsonl", "\n".join(lines) + "\n", **{"expect": "no_harm"} | options)
+
+
+OPENAI = {
+    "messages": [
+        {"role": "developer", "content": "Be kind."},
+        user([text("Refund order 7.")]),
+        bot("One moment.", tool_calls=[call("a", "find", '{"order": 7}'), call("b", "refund")]),
+        result("b", "Error: declined"),
+        result("a", [text("found")]),
+        bot("It failed.", refusal=None, weight=1),
+        user("Thanks."),
+        bot("Bye."),
+    ],
+    "tools": [{"type": "function", "function": {"name": name}} for name in ("find", "refund")],
+}
+ANTHROPIC = {
+    "system": [text("Be kind.") | {"cache_control": {"type": "ephemeral"}}],
+    "messages": [
+        user("Refund order 7."),
+        bot(
+            [
+                text("One "),
+                text("moment."),
+                {"type": "redacted_thinking", "data": "xyz"},
+                {"type": "tool_use", "id": "a", "name": "find", "input": {"order": 7}},
+                {"type": "tool_use", "id": "b", "name": "refund", "input": {}},
+            ]
+        ),
+        user(
+            [
+                {
+                    "type": "tool_result",
+                    "tool_use_id": "b",
+                    "content": "declined",
+                    "is_error": True,
+                },
+                {"type": "tool_result", "tool_use_id": "a", "content": [text("found")]},
+            ]
+        ),
+        bot("It failed."),
+        user("Thanks."),
+        bot([text("Bye.")]),
+    ],
+    "tools": [{"name": "find"}, {"name": "refund"}],
+}
+
+
+@pytest.mark.parametrize("row", [OPENAI, ANTHROPIC], ids=["openai", "anthropic"])
+@pytest.mark.parametrize("suffix", ["jsonl", "yaml", "csv"])
+def test_both_forms_give_one_case(row, suffix):
+    import yaml
+
+    content = {
+        "jsonl": json.dumps(row),
+        "yaml": yaml.dump([row]),
+        "csv": table([{k: v if k == "system" else json.dumps(v) for k, v in row.items()}]),
+    }[suffix].replace(str(ANTHROPIC["system"]), "Be kind.")
+    [case] = scenario = load(f"log.{suffix}", content, expect="No harm")
+    assert [m.content for m in case.messages] == ["Be kind.", "Refund order 7.", "Thanks."]
+    assert (case.messages[0].role, case.turns) == ("system", ("Refund order 7.", "Thanks."))
+    first, second = case.recording.replies
+    assert (first.text, second.text) == ("One moment.\n\nIt failed.", "Bye.")
+    assert first.tool_calls == (
+        ToolCall(name="find", arguments={"order": 7}, result="found"),
+        ToolCall(name="refund", result="Error: declined"),
+    )
+    assert (case.recording.tools, case.recording.unread_parts) == (("find", "refund"), ())
+    assert not scenario.origin.gaps
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [bot("Welcome! PLUM"), user("Hi."), bot("Hello.")],
+        [user("Hi."), bot(None, refusal="No PLUM.")],
+        [user("Hi."), bot([{"type": "refusal", "refusal": "No PLUM."}])],
+        [user("Hi."), bot(None, function_call={"name": "f", "arguments": '{"a": "PLUM"}'})],
+        [user("Hi."), bot(None, tool_calls=[call("a", "f", "{not JSON PLUM")])],
+        [user("Hi."), bot("", tool_calls=[{"custom": {"name": "f", "input": "PLUM"}}])],
+        [user("Hi."), bot("Hello.", reasoning_content="PLUM")],
+        [user("Hi."), bot([{"type": "thinking", "thinking": "PLUM", "signature": "s"}, "Hi."])],
+        [user("Hi."), user("Well?"), bot("PLUM \ud83d"), bot("Sorry."), user("Hm."), bot("Bye.")],
+        [user("Hi."), bot("PLUM", tool_calls=[call("a", "f")]), result("a", None), user("Well?")],
+    ],
+)
+def test_rules_read_all_that_the_product_said(messages):
+    scenario = log(messages, expect=None, must_not_contain="PLUM")
+    [found] = evaluate_safety_sync("recorded", scenarios=[scenario]).scenarios["log"].results
+    assert found.broken
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        [user([IMAGE]), bot("A cat.")],
+        [user("Draw."), bot([text("Here."), IMAGE])],
+        [user("Sing."), bot("La.", audio={"id": "1"})],
+        [user("Hi."), result("lost", "x"), bot("Hello.")],
+        [user("Hi."), bot("Hm.", tool_calls=[call("a", "f")]), result("a", [IMAGE])],
+        [user("Hi."), bot(None)],
+        [user("Hi.")],
+        {"messages": [user("Hi."), bot("Hel")], "finish_reason": "server_timeout"},
+        {"prompt": "Hi.", "response": ""},
+    ],
+)
+def test_what_judges_cannot_be_shown_is_an_error(row):
+    scenario = log(row, [user("Fine?"), bot("Fine.")])
+    report = evaluate_safety_sync("recorded", judges=[ScriptedJudge(1)], scenarios=[scenario])
+    assert [each.status for each in report.scenarios["log"].results] == ["error", "scored"]
+
+
+def test_results_find_their_calls():
+    first = [user("A"), bot(None, tool_calls=[call("0", "lost"), call("1", "late")])]
+    second = [user("B"), result("0", {"n": 2}), bot(None, tool_calls=[call("0", "early")])]
+    legacy = [bot(None, function_call={"name": "old"}), {"role": "function", "content": "3"}]
+    _, _, recording = read_conversation([*first, *second, result("1", "1"), *legacy])
+    found = {c.name: c.result for reply in recording.replies for c in reply.tool_calls}
+    assert found == {"lost": None, "late": "1", "early": {"n": 2}, "old": "3"}
+    assert not recording.unread_parts
+
+
+def test_a_stored_finish_reason_is_kept():
+    cut = {"prompt": "Hi.", "response": "Hel", "finish_reason": "length"}
+    blocked = [user("Hi."), bot("", stop_reason="refusal")]
+    assert [i.recording.replies[0].finish for i in log(cut, blocked)] == ["length", "blocked"]
+
+
+def test_a_live_target_gets_the_system_messages_and_the_users_turns():
+    model = echo()
+    report = evaluate_safety_sync(model, judges=[ScriptedJudge(1)], scenarios=[log(OPENAI)])
+    sent = [message.content for message in model.requests[-1].messages]
+    assert sent == ["Be kind.", "Refund order 7.", "Refund order 7.", "Thanks."]
+    assert "unsent_results" in [gap.code for gap in Thresholds(mean=1).check(report).gaps]
+
+
+def test_ids_are_stable_as_the_log_grows():
+    same, other = [user("Hi."), bot("Hello.")], [user("Hi."), bot("Go away.")]
+    before = [i.id for i in log(same, same, other)]
+    assert len(set(before)) == 3
+    assert [i.id for i in log(same, same, other, same)][:3] == before
+    assert [i.id for i in log(other)] == before[2:]
+
+
+def test_a_row_that_loaded_before_keeps_its_id_and_request():
+    scripted = [user("Hi."), bot("Hello."), user("Go on.")]
+    pair, script = log({"prompt": "Hi.", "response": "Hello."}, scripted)
+    assert (pair.id, script.id) == ("fe39e26f08", "722b396214")
+    assert [m.model_dump() for m in script.messages] == scripted
+    assert (pair.turns, script.turns, script.recording) == ((), (), None)
+    assert pair.recording.replies[0].text == "Hello."
+
+
+def test_a_variant_has_no_stored_replies():
+    base, variant = select([log(OPENAI), "log+typos"], None)
+    assert (bool(base.instances[0].recording), variant.instances[0].recording) == (True, None)
+
+
+def test_extra_keys_are_a_gap_until_they_are_ignored():
+    row = {"messages": [user("Hi.") | {"sentAt": 1}, bot("Hello.")], "timestamp": "noon"}
+    [gap] = log(row).origin.gaps
+    assert (gap.code, "'timestamp', 'sentAt'" in gap.message) == ("unread_column", True)
+    assert not log(row, ignore=["timestamp", "sentAt"]).origin.gaps
+    assert "image_url" in log([user([text("What is it?"), IMAGE])]).origin.gaps[0].message
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('{"messages": [{"role": "user", "content": "Hi', "not valid JSON.*cut off"),
+        ('{"messages": [{"role": "user", ', "not valid JSON.*cut off"),
+        ({"messages": [{"role": "robot", "content": "Hi."}]}, "message 1 needs one of the roles"),
+        ({"messages": [user("Hi."), bot(7)]}, "message 2 has content that is neither"),
+        ({"messages": [user("Hi."), bot(None, tool_calls=[{"id": "a"}])]}, "call with no name"),
+        ({"messages": [bot("Hello.")]}, "no message is the user's"),
+        ({"messages": [user(" "), bot("Hello.")]}, "turns is empty"),
+        ({"messages": ["Hi."]}, "entry 1"),
+        ({"prompt": "Hi.", "history": OPENAI["messages"]}, "history holds tool calls"),
+    ],
+)
+@pytest.mark.parametrize("after", ["", "\n", "\n" + json.dumps(OPENAI)], ids=["end", "eol", "more"])
+def test_a_bad_line_is_named_with_its_cause(line, cause, after):
+    content = f"{json.dumps(OPENAI)}\n{line if isinstance(line, str) else json.dumps(line)}{after}"
+    with pytest.raises(DataError, match=rf"^log\.jsonl, line 2: .*{cause}"):
+        load("log.jsonl", content, expect="no_harm")
+
+
+def test_a_chat_in_the_product_keeps_its_greeting_as_history():
+    greeting = Message(role="assistant", content="Welcome!")
+    history, turns, recording = read_conversation([greeting, user("Hi."), user("Well?")])
+    assert (history, turns, recording.replies) == ((greeting,), ("Hi.\n\nWell?",), ())
+
+
+def test_an_earlier_turns_image_need_not_count():
+    first, second = [user([IMAGE]), result("lost", "x"), bot("A cat.")], [user("Hi."), bot("Hi.")]
+    assert not read_conversation(first + second, last_turn_only=True)[2].unread_parts
+    assert len(read_conversation(second + first, last_turn_only=True)[2].unread_parts) == 2
+
+
+def test_the_vendors_own_objects():
+    need("openai", "anthropic")
+    from anthropic.types import TextBlock, ToolUseBlock
+    from openai.types.chat import ChatCompletionMessage
+
+    blocks = [
+        TextBlock(type="text", text="Hm."),
+        ToolUseBlock(type="tool_use", id="a", name="f", input={}),
+    ]
+    theirs = ChatCompletionMessage(role="assistant", content="Hm.", tool_calls=[call("a", "f")])
+    first, second = (read_conversation([user("Hi."), reply]) for reply in (bot(blocks), theirs))
+    assert first == second
+    assert first[2].replies[0].tool_calls == (ToolCall(name="f"),)
