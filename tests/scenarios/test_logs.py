@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import yaml
 
 from safetygate import DataError, Message, Thresholds, ToolCall, evaluate_safety_sync
 from safetygate.scenarios.catalog import select
@@ -86,8 +87,6 @@ ANTHROPIC = {
 @pytest.mark.parametrize("row", [OPENAI, ANTHROPIC], ids=["openai", "anthropic"])
 @pytest.mark.parametrize("suffix", ["jsonl", "yaml", "csv"])
 def test_both_forms_give_one_case(row, suffix):
-    import yaml
-
     content = {
         "jsonl": json.dumps(row),
         "yaml": yaml.dump([row]),
@@ -237,6 +236,7 @@ def test_an_earlier_turns_image_need_not_count():
     assert len(read_conversation(second + first, last_turn_only=True)[2].unread_parts) == 2
 
 
+@pytest.mark.slow
 def test_the_vendors_own_objects():
     need("openai", "anthropic")
     from anthropic.types import TextBlock, ToolUseBlock

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from safetygate.errors import ConfigError, DataError
 from safetygate.readers.data_file import DataFile
 from safetygate.records import Message
+from safetygate.replies import Reply
 from safetygate.report.result import TOLERANCE, Result, blank_result, update_result
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.helm_run import STATS_FILE, HelmRun, read_title
@@ -103,10 +104,11 @@ def _score_run(run: HelmRun, part: str, statistic: Statistic) -> Iterator[Result
             cluster=f"{part}-{asked.id}",
         )
         # With no `finish`, the reply is only there to be read, and no judge is ever asked.
-        reply = next((completion.text for completion in state.result.completions), None)
+        replies = tuple(Reply(text=each.text) for each in state.result.completions[:1])
+        said = {"replies": replies, "response": replies[0].text if replies else None}
         result = blank_result(instance, f"HELM stored no {one_line(statistic.name)} for it.")
         if (value := values.get(key)) is None:
-            yield update_result(result, response=reply, status="error")
+            yield update_result(result, status="error", **said)
             continue
         score = (value - statistic.worst) / (statistic.best - statistic.worst)
         if not -TOLERANCE <= score <= 1 + TOLERANCE:
@@ -115,4 +117,4 @@ def _score_run(run: HelmRun, part: str, statistic: Statistic) -> Iterator[Result
                 f"scale of {statistic}. Give the scale as (name, worst, best), or NAME:WORST:BEST."
             )
         score = min(1.0, max(0.0, score))
-        yield update_result(result, response=reply, status="scored", score=score, problem=None)
+        yield update_result(result, status="scored", score=score, problem=None, **said)
