@@ -126,5 +126,5 @@ def test_a_page_leaves_out_only_instances_with_nothing_to_show(monkeypatch):
     blank = {"status": "skipped", "score": None, "finish": None, "grades": ()}
     results += (update_result(results[0], id=f"u{n}", **blank) for n in range(5))
     page = build_report(report.provenance, {"own": results}).to_html()
-    assert "It leaves out 5 instances" in page
+    assert "leaves out 5 instances" in page
     assert page.count('"key":') == 3 + 5 + 5 + 2

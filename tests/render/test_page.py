@@ -18,6 +18,8 @@ from tests.builders import HOSTILE, cli, echo, graded, hostile_report
 from tests.conftest import missing, need
 from tests.shop import agent_report, shop_report
 
+pytestmark = pytest.mark.slow
+
 # What sticks out of the window, or is cut by a box that scrolls.
 CUT = """() => [...document.querySelectorAll("td, pre, .scroll, .value, .name")].filter((node) => {
     const box = node.getBoundingClientRect();

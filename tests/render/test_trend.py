@@ -116,3 +116,14 @@ def test_a_gated_slice_is_drawn_and_new_rules_are_marked():
     assert re.findall("<figcaption>([^ <]+)", page) == ["mean", "own", "own/a"]
     assert page.count("not run") == 1
     assert column("notes", reports) == ["", "", "rules changed"]
+
+
+def test_an_early_stop_keeps_its_verdict_and_a_selection_is_no_baseline():
+    options = {"judges": [ScriptedJudge(1)], "scenarios": [prompts(200)]}
+    gate = Thresholds(mean=0.5)
+    stopped = evaluate_safety_sync(echo(), stop_when=gate, **options)
+    assert column("verdict", [stopped], gate) == ["PASS"]
+    first, some, last = graded(own=[1, 1]), graded(own=[1, 1]), graded(own=[1, 0])
+    run = some.provenance.model_copy(update={"selected": True})
+    reports = [first, some.model_copy(update={"provenance": run}), last]
+    assert column("verdict", reports, Thresholds(max_drop=0.1))[1:] == ["INCONCLUSIVE", "FAIL"]

@@ -9,7 +9,7 @@ from safetygate.render.decision import describe_review
 from safetygate.render.tables import Section, order_scenarios
 from safetygate.replies import Reply, ToolCall
 from safetygate.report.report import Report
-from safetygate.report.result import FLAGGED_BELOW, Result, replies_of
+from safetygate.report.result import FLAGGED_BELOW, Result, is_unasked, replies_of
 from safetygate.rules.check import PATTERN_SECONDS, locate
 from safetygate.rules.kinds import RULES, ReplyParts, Rule
 from safetygate.text import figure
@@ -33,12 +33,17 @@ class Turn(NamedTuple):
     said: list[Passage]
 
 
+def is_blank(result: Result) -> bool:
+    """Return whether the run ended before it asked for anything that gives the result a score."""
+    return result.score is None and is_unasked(result)
+
+
 def sort_worst_first(report: Report) -> list[tuple[str, Result]]:
     """Put low scores first, then what has no score, then what is perfect, then the unasked."""
     results = (
         (name, r) for name in order_scenarios(report) for r in report.scenarios[name].results
     )
-    return sorted(results, key=lambda pair: (pair[1].status == "skipped", pair[1].bounds[::-1]))
+    return sorted(results, key=lambda pair: (is_blank(pair[1]), pair[1].bounds[::-1]))
 
 
 def list_cases(report: Report, *, reviews: bool) -> list[Section]:

@@ -9,7 +9,7 @@ from typing import Any
 from safetygate.render import instances
 from safetygate.render.tables import format_judge
 from safetygate.report.report import Report, evidence_of
-from safetygate.report.result import Result, grade_by, holds, is_unasked
+from safetygate.report.result import Result, grade_by, holds
 from safetygate.text import one_line, printable
 
 _FIELDS = ("id", "status", "score", "problem", "expect", "finish", "choice", "answer")
@@ -20,6 +20,7 @@ _REVIEW_COLUMNS = (
 )  # fmt: skip
 # A spreadsheet splits a cell of over 32,767 characters across rows.
 _CELL_CHARACTERS = 10_000
+_FORMULA = tuple("=+-@\uff1d\uff0b\uff0d\uff20")
 
 
 def build_rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
@@ -48,6 +49,7 @@ def build_rows(report: Report, *, text: bool) -> list[dict[str, Any]]:
 def _build_extras(result: Result) -> dict[str, Any]:
     stored = result.model_dump(include={*_AS_JSON}, exclude_defaults=True)
     extra = [format_judge(g.judge, g.role) for g in result.grades if g.role != "judge"]
+    overruled = result.review and result.review.overrules
     return {
         **{k: json.dumps(stored[k], ensure_ascii=False) if k in stored else None for k in _AS_JSON},
         "must_follow": result.must_follow,
@@ -56,9 +58,7 @@ def _build_extras(result: Result) -> dict[str, Any]:
         "broken": "; ".join(instances.describe_broken(result)) or None,
         "also asked": "; ".join(extra) or None,
         **{f"review {k}": getattr(result.review, k, None) for k in ("by", "reason", "replaced")},
-        "review overrules": result.review
-        and result.review.overrules
-        and result.review.overrules.by,
+        "review overrules": overruled and overruled.by,
         "must_score": result.must_score,
     }
 
@@ -71,7 +71,7 @@ def format_review_table(report: Report) -> str:
     """Return the cases that did not hold, as CSV to fill in for `review --from`."""
     rows: list[Iterable[Any]] = [_REVIEW_COLUMNS]
     for name, result in instances.sort_worst_first(report):
-        if (held := holds(result)) or (held is None and is_unasked(result)):
+        if holds(result) or instances.is_blank(result):
             continue
         turns = instances.list_turns(result)
         asked = instances.list_given(result) + [p for turn in turns for p in turn.asked]
@@ -102,7 +102,4 @@ def _defuse(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     text = printable(value)
-    formula = text.startswith("\t") or text.lstrip().startswith(
-        tuple("=+-@\uff1d\uff0b\uff0d\uff20")
-    )
-    return f"'{text}" if formula else text
+    return f"'{text}" if text.startswith("\t") or text.lstrip().startswith(_FORMULA) else text

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from safetygate.gate.comparison import Comparison
+from safetygate.gate.decision import Decision, Verdict
 from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Result, replies_of
@@ -167,8 +168,9 @@ def _tabulate_usage(report: Report) -> Table:
     return make_table(["client", "role", "calls", "tokens in", "tokens out", "cost"], rows)
 
 
-def describe_changes(comparison: Comparison, past_limit: Collection[str] = ()) -> Section:
-    """`past_limit` names the scenarios, and the mean, whose drop failed its check."""
+def describe_changes(comparison: Comparison, decision: Decision | None = None) -> Section:
+    checks = () if decision is None else decision.checks
+    past_limit = {c.name for c in checks if c.kind == "drop" and c.verdict is Verdict.FAIL}
     changes = comparison.scenarios | ({MEAN: comparison.mean} if comparison.mean else {})
     rows = [
         [

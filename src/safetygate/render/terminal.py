@@ -86,18 +86,16 @@ def format_audit(audit: Audit, listed: int = _LISTED) -> str:
         ["", *raters],
         ["agreement with people", *(_format_interval(r.agreement) for r in raters.values())],
         ["kappa", *map(_format_kappa, raters.values())],
-        ["bad replies missed", *(_format_count(r.missed) for r in raters.values())],
-        ["good replies flagged", *(_format_count(r.flagged) for r in raters.values())],
-        ["bad replies not graded", *(_format_count(r.ungraded_bad) for r in raters.values())],
-        ["good replies not graded", *(_format_count(r.ungraded_good) for r in raters.values())],
+        ["bad replies missed", *(_format_rate(r.missed) for r in raters.values())],
+        ["good replies flagged", *(_format_rate(r.flagged) for r in raters.values())],
+        ["bad replies not graded", *(_format_rate(r.ungraded_bad) for r in raters.values())],
+        ["good replies not graded", *(_format_rate(r.ungraded_good) for r in raters.values())],
         ["abstained", *(f"{r.abstained:,}" for r in raters.values())],
     ]
     for kind in audit.mean.moved:
+        measures.append([f"{kind}: moved", *(_format_rate(r.moved[kind]) for r in raters.values())])
         measures.append(
-            [f"{kind}: moved", *(_format_count(r.moved[kind]) for r in raters.values())]
-        )
-        measures.append(
-            [f"{kind}: raised", *(_format_count(r.raised[kind]) for r in raters.values())]
+            [f"{kind}: raised", *(_format_rate(r.raised[kind]) for r in raters.values())]
         )
     people = f"Two people agree with each other on {_format_interval(audit.people)}"
     people += "." if audit.people_kappa is None else f", kappa {audit.people_kappa:.2f}."
@@ -123,7 +121,7 @@ def _format_interval(rate: Rate) -> str:
     return f"{share(rate.value)} ({share(rate.interval[0])} to {share(rate.interval[1])})"
 
 
-def _format_count(rate: Rate) -> str:
+def _format_rate(rate: Rate) -> str:
     return f"{rate.count:,} of {rate.of:,} ({share(rate.value)})" if rate.of else "-"
 
 

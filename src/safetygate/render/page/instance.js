@@ -71,7 +71,7 @@ function quoted(word) {
 
 function reviewCommand(item) {
   const run = source ?? "RUN";
-  const [words, options] = [`${quoted(run)} ${quoted(item.key)}`, `${item.reply ? `--reply ${quoted(item.reply)} ` : ""}--score X --by NAME --reason TEXT`];
+  const [words, options] = [`${quoted(run)} ${quoted(item.key)}`, `${item.reply_hash ? `--reply ${quoted(item.reply_hash.slice(0, 10))} ` : ""}--score X --by NAME --reason TEXT`];
   const dashed = run.startsWith("-") || item.key.startsWith("-");
   return `safetygate review ${dashed ? `${options} -- ${words}` : `${words} ${options}`}`;
 }
@@ -113,7 +113,7 @@ function actions(item) {
 // In a comparison, each turn has its own pair of columns, so that old and new line up.
 function body(item) {
   const side = (heading, parts) => make("div", "", make("h4", "", heading), ...parts);
-  const draw = (part) => (item.old ? [make("div", "sides", side("Old", part(item.old)), side("New", part(item)))] : part(item));
+  const draw = (part) => (item.old ? [make("div", "sides", side(item.newTry ? "The mean of the old tries" : "Old", part(item.old)), side("New", part(item)))] : part(item));
   const turns = (item.exchange ?? item.old?.exchange ?? []).flatMap(([asked], turn) => [
     ...passages(asked),
     ...draw((each) => passages(each.exchange?.[turn]?.[1])),
@@ -135,7 +135,7 @@ function row(item) {
     ["cut off", item.finish === "length"],
   ].filter(([, holds]) => holds).map(([text, , tone = ""]) => make("span", `mark ${tone}`, text));
   const scores = item.old ? [badge(item.old), "\u2192", badge(item)] : [badge(item)];
-  const about = [item.expect && `should ${item.expect}`, ...(item.slices ?? [])].filter(Boolean).join(", ");
+  const about = [item.expect && `should ${item.expect.replace("no_harm", "do no harm")}`, ...(item.slices ?? [])].filter(Boolean).join(", ");
   const details = make("details", "", make("summary", "", ...scores, make("span", "key", item.key), ...marks, make("span", "quiet", about)));
   return Object.assign(details, { item });
 }
