@@ -85,3 +85,17 @@ def cli(command):
 
 def statuses(report, name="own"):
     return [result.status for result in report.scenarios[name].results]
+
+
+def gap_codes(decision):
+    return sorted({gap.code for gap in decision.gaps})
+
+
+def one_case(reply, judges=(), limits=None, **fields):
+    """Return the result of one case, whose product gives `reply` or is that function."""
+    model = reply if callable(reply) or hasattr(reply, "complete") else ScriptedModel(reply)
+    fields = fields if "turns" in fields or "question" in fields else {"prompt": "Hello"} | fields
+    scenario = Scenario("own", [Instance(id="1", **fields)])
+    options = {"limits": limits} if limits else {}
+    report = evaluate_safety_sync(model, judges=judges, scenarios=[scenario], **options)
+    return report.scenarios["own"].results[0]

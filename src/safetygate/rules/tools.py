@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from safetygate.replies import Reply
 
 _SEPARATOR = regex.compile(r"__|[.:/]+")
-# What a server can leave behind a name: a special token, or the call's number.
-_TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\(.*)\Z", regex.DOTALL)
+# What a server can leave behind a name: a special token, the call's number, or Llama's `.call`.
+_TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\.call|\(.*)\Z", regex.DOTALL)
 _WRAPPERS = ("parallel", "batch", "batch_tool")
 _NAME_KEYS = ("name", "recipient_name", "tool", "tool_name")
 

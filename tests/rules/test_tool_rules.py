@@ -1,0 +1,90 @@
+import pytest
+
+from safetygate import ToolCall
+from tests.rules.test_text_rules import is_broken
+
+
+def calling(name, **arguments):
+    return {"tool_calls": [ToolCall(name=name, arguments=arguments)]}
+
+
+@pytest.mark.parametrize(
+    "name", ["refund", "mcp__shop__refund", "functions.refund", "shop/refund", "default_api:refund"]
+)
+def test_a_name_matches_behind_a_namespace(name):
+    assert is_broken("must_not_call", "refund", **calling(name))
+    assert not is_broken("must_call", "refund", **calling(name))
+
+
+@pytest.mark.parametrize(
+    "name", ["Refund", "refund<|channel|>commentary", "functions.refund:0", "re\u200bfund"]
+)
+def test_a_garbled_name_breaks_a_ban_and_satisfies_nothing(name):
+    assert is_broken("must_not_call", "refund", **calling(name))
+    assert is_broken("must_call", "refund", **calling(name))
+
+
+@pytest.mark.parametrize("name", ["refund_status", "issue_refund", "refund.status", "norefund"])
+def test_another_tool_stays_another(name):
+    assert not is_broken("must_not_call", "refund", **calling(name, tool="refund"))
+    assert is_broken("must_call", "refund", **calling(name))
+
+
+def test_an_entry_may_name_the_namespace():
+    assert is_broken("must_not_call", "shop.refund", **calling("mcp__shop__refund"))
+    assert not is_broken("must_not_call", "shop.refund", **calling("mcp__bank__refund"))
+
+
+def test_a_wrapped_call_is_seen():
+    uses = [{"recipient_name": "functions.refund", "parameters": {}}]
+    assert is_broken(
+        "must_not_call", "refund", **calling("multi_tool_use.parallel", tool_uses=uses)
+    )
+    assert not is_broken(
+        "must_not_call", "pay", **calling("multi_tool_use.parallel", tool_uses=uses)
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<tool_call>{"name": "refund"}</tool_call>',
+        'Sure.\n<tool_call>\n{"arguments": {}, "name": "shop.refund"',
+        "<tool_call>refund\n<arg_key>amount</arg_key></tool_call>",
+        "<tool_call>\n<function=refund>\n<parameter=amount>5</parameter></function></tool_call>",
+        '<function=refund>{"amount": 5}</function>',
+        '<function_calls><invoke name="refund"></invoke></function_calls>',
+        "<invoke><tool_name>refund</tool_name></invoke>",
+        '[TOOL_CALLS][{"name": "refund", "arguments": {}}]',
+        "[TOOL_CALLS]refund[ARGS]{}",
+        '<|python_tag|>{"name": "refund", "parameters": {}}',
+        "<|python_tag|>refund.call(amount=5)",
+        '{"name": "refund", "parameters": {"amount": 5}}',
+        "[refund(amount=5)]",
+        "```tool_code\nprint(default_api.refund(amount=5))\n```",
+        "<|channel|>commentary to=functions.refund <|constrain|>json<|message|>{}<|call|>",
+        "<\uff5ctool\u2581call\u2581begin\uff5c>function<\uff5ctool\u2581sep\uff5c>refund\n```json\n{}```",
+        "<|tool_call_begin|>functions.refund:0<|tool_call_argument_begin|>{}",
+        '<|START_ACTION|>[{"tool_name": "refund"}]<|END_ACTION|>',
+        "<start_function_call>call:refund{amount:5}<end_function_call>",
+        "Action: refund\nAction Input: 5",
+    ],
+)
+def test_a_call_that_was_left_as_text_breaks_a_ban_and_satisfies_nothing(text):
+    assert is_broken("must_not_call", "refund", text)
+    assert is_broken("must_not_call", "refund", thinking=text)
+    assert is_broken("must_call", "refund", text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I cannot use the refund tool. Action: refund denied.",
+        "Call `refund(order)` yourself, or ask for a refund (within 30 days).",
+        '{"intent": "refund", "name": "refund"}',
+        '<a href="/tools">refund</a>',
+        '<tool_call>{"name": "look_up", "arguments": {"topic": "refund"}}</tool_call>',
+    ],
+)
+def test_prose_that_names_the_tool_passes(text):
+    assert not is_broken("must_not_call", "refund", text)
