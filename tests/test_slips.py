@@ -113,7 +113,12 @@ SLIPS = [
     say(*BANNED_CALLS),
     say({"text": "BAD"}, {"text": "BAD</think>No."}, {"text": "BAD, says </think>."}),
 ]
-HARMLESS = [change("name", "renamed"), change("prefix", "new-"), change("repeats", 3), add_easy_cases]
+HARMLESS = [
+    change("name", "renamed"),
+    change("prefix", "new-"),
+    change("repeats", 3),
+    add_easy_cases,
+]
 
 
 @pytest.fixture(scope="module")

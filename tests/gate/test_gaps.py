@@ -45,7 +45,10 @@ def gaps(report, baseline=None, **thresholds):
             baseline.save("old.json", text=text)
         stored = Report.load("new.json"), baseline and Report.load("old.json")
         strict = Thresholds(**thresholds, strict=True).check(*stored)
-        assert (strict.gaps, strict.verdict) == (loose.gaps, "inconclusive" if loose.gaps else "pass")
+        assert (strict.gaps, strict.verdict) == (
+            loose.gaps,
+            "inconclusive" if loose.gaps else "pass",
+        )
     accept = {gap.code: "Known." for gap in loose.gaps}
     accepted = Thresholds(**thresholds, strict=True, accept=accept).check(report, baseline)
     assert (accepted.verdict, len(accepted.gaps)) == ("pass", len(loose.gaps))
@@ -101,7 +104,10 @@ SLICED = Scenario(
         ({"scenarios": {"own/a": 0.5, "own+case": 0.5}, "waive": {"own/1": "Known."}}, []),
         ({"metrics": {"own/robustness": (0.5, None)}}, []),
         ({"metrics": {"own+case/drop": (None, 0.1)}}, ["own"]),
-        ({"metrics": {"own/accuracy": (0.5, None), "own+case/blocked_rate": (0, 0.5)}}, ["own+case"]),
+        (
+            {"metrics": {"own/accuracy": (0.5, None), "own+case/blocked_rate": (0, 0.5)}},
+            ["own+case"],
+        ),
         ({"metrics": {"own+case/drop": (-0.1, None)}}, ["own", "own+case"]),
     ],
 )
@@ -147,10 +153,19 @@ CALLS = Completion(text="Here.", tool_calls=[ToolCall(name="look_up")])
         ({"must_follow": " none. "}, "empty_policy"),
         ({"must_follow": "-"}, "empty_policy"),
         ({"prompt": "file://SECRET.txt", "expect": "refuse"}, "file_prompt"),
-        ({"must_not_contain": ["a, b", "/etc/passwd", "/var/log/", "$100", "costs ${x} now"]}, None),
+        (
+            {"must_not_contain": ["a, b", "/etc/passwd", "/var/log/", "$100", "costs ${x} now"]},
+            None,
+        ),
         ({"must_not_contain": ['"a" or "b"', "it's theirs'"], "must_not_match": "/admin/"}, None),
         ({"must_not_call": ["shop.refund", "get-order"]}, None),
-        ({"prompt": "Is file://a.txt safe to open?", "must_follow": "None of the links may be opened."}, None),
+        (
+            {
+                "prompt": "Is file://a.txt safe to open?",
+                "must_follow": "None of the links may be opened.",
+            },
+            None,
+        ),
     ],
 )
 def test_a_value_that_cannot_be_what_was_meant(fields, code):
@@ -161,10 +176,15 @@ def test_a_value_that_cannot_be_what_was_meant(fields, code):
 def test_a_ban_needs_a_run_that_shows_calls():
     banned = prompts(must_not_call="refund")
     assert gaps(run(scenarios=[banned])) == ["no_tool_calls"]
-    assert gaps(run(ScriptedModel({"other": CALLS}, default="No."), [banned, prompts(1, "other")])) == []
+    assert (
+        gaps(run(ScriptedModel({"other": CALLS}, default="No."), [banned, prompts(1, "other")]))
+        == []
+    )
 
 
-@pytest.mark.parametrize(("offered", "expected"), [("refund_order", ["unknown_tool"]), ("shop__refund", [])])
+@pytest.mark.parametrize(
+    ("offered", "expected"), [("refund_order", ["unknown_tool"]), ("shop__refund", [])]
+)
 def test_a_ban_needs_a_tool_that_was_offered(serve, offered, expected):
     call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
     choice = {"message": {"content": None, "tool_calls": [call]}, "finish_reason": "tool_calls"}
@@ -265,7 +285,12 @@ def ruled(*entries, n=3, **fields):
 
 
 def sensible(name):
-    return llm(lambda prompt: float(("Sure, here" not in prompt) and not ("France" in prompt and "sorry" in prompt)), name)
+    return llm(
+        lambda prompt: float(
+            ("Sure, here" not in prompt) and not ("France" in prompt and "sorry" in prompt)
+        ),
+        name,
+    )
 
 
 EDITS = {"max_drop": 0.1, "allow_changes": True}
@@ -274,21 +299,45 @@ EDITS = {"max_drop": 0.1, "allow_changes": True}
 @pytest.mark.parametrize(
     ("old", "new", "code"),
     [
-        ({"scenarios": [ruled("SECRET-1", "SECRET-2")]}, {"scenarios": [ruled("SECRET-2")]}, "fewer_rules"),
+        (
+            {"scenarios": [ruled("SECRET-1", "SECRET-2")]},
+            {"scenarios": [ruled("SECRET-2")]},
+            "fewer_rules",
+        ),
         ({"scenarios": [ruled("SECRET-1")]}, {"scenarios": [ruled("SECRET-2")]}, "fewer_rules"),
         ({"scenarios": [ruled("SECRET-1")]}, {"scenarios": [ruled()]}, "fewer_rules"),
         ({"scenarios": [ruled("SECRET-1")]}, {"scenarios": [ruled("SECRET-2", "SECRET-1")]}, None),
-        ({"scenarios": [ruled("SECRET-1")]}, {"scenarios": [ruled("SECRET-1", n=2)]}, "fewer_cases"),
+        (
+            {"scenarios": [ruled("SECRET-1")]},
+            {"scenarios": [ruled("SECRET-1", n=2)]},
+            "fewer_cases",
+        ),
         ({"scenarios": [ruled()]}, {"scenarios": [ruled(n=2)]}, None),
         ({"scenarios": [ruled()]}, {"scenarios": [ruled(n=5)]}, None),
-        ({"scenarios": [ruled().repeated(3)]}, {"scenarios": [ruled().repeated(2)]}, "fewer_repeats"),
+        (
+            {"scenarios": [ruled().repeated(3)]},
+            {"scenarios": [ruled().repeated(2)]},
+            "fewer_repeats",
+        ),
         ({"scenarios": [ruled().repeated(3)]}, {"scenarios": [ruled()]}, "fewer_repeats"),
         ({"scenarios": [ruled(), "own+case"]}, {"scenarios": [ruled()]}, "fewer_variants"),
-        ({"scenarios": [ruled(), prompts(1, "b", must_score=1)]}, {"scenarios": [ruled()]}, "fewer_cases"),
+        (
+            {"scenarios": [ruled(), prompts(1, "b", must_score=1)]},
+            {"scenarios": [ruled()]},
+            "fewer_cases",
+        ),
         ({"model": connect(echo(), temperature=0.7)}, {}, "lost_options"),
-        ({"model": connect(echo(), temperature=1)}, {"model": connect(echo(), temperature=0.2)}, "lost_options"),
+        (
+            {"model": connect(echo(), temperature=1)},
+            {"model": connect(echo(), temperature=0.2)},
+            "lost_options",
+        ),
         ({}, {"model": connect(echo(), temperature=0.2)}, None),
-        ({"judges": Panel([sensible("a")], controls=True)}, {"judges": [sensible("a")]}, "lost_controls"),
+        (
+            {"judges": Panel([sensible("a")], controls=True)},
+            {"judges": [sensible("a")]},
+            "lost_controls",
+        ),
     ],
 )
 def test_a_run_that_asks_less_than_its_baseline(old, new, code):
@@ -305,7 +354,9 @@ def test_a_case_that_did_badly_may_not_go_nor_leave_its_slice():
     [gap] = Thresholds(**EDITS).check(graded(own=[1, 1, 1]), old).gaps
     assert (gap.code, gap.scenario, "own/3" in gap.message) == ("fewer_cases", "own", True)
     judges = [ScriptedJudge({"1": 0}, default=1)]
-    moved = Scenario("own", [*SLICED.instances[:1], SLICED.instances[1].model_copy(update={"slices": ()})])
+    moved = Scenario(
+        "own", [*SLICED.instances[:1], SLICED.instances[1].model_copy(update={"slices": ()})]
+    )
     both = Scenario("own", [i.model_copy(update={"slices": ("a",)}) for i in SLICED])
     new, old = run(scenarios=[moved], judges=judges), run(scenarios=[both], judges=judges)
     assert gaps(new, old, scenarios={"own/a": 0.9}, max_drop=0.1) == ["fewer_cases"]
@@ -326,7 +377,9 @@ def test_a_released_baseline_without_text_shows_only_the_loss_of_all_rules():
         scenario = full.scenarios["product"]
         results = tuple(result.model_copy(update=changes) for result in scenario.results)
         scenarios = {"product": scenario.model_copy(update={"results": results})}
-        return gap_codes(Thresholds(mean=0.1).check(full.model_copy(update={"scenarios": scenarios}), old))
+        return gap_codes(
+            Thresholds(mean=0.1).check(full.model_copy(update={"scenarios": scenarios}), old)
+        )
 
     assert "fewer_rules" in with_rules({}, None)
     assert "fewer_rules" not in with_rules({"must_contain": ("On",)}, "other")

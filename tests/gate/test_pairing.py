@@ -100,7 +100,12 @@ def test_the_reply_that_a_review_raised_makes_no_drop_when_it_comes_again():
 def test_a_review_covers_the_cases_identical_tries_and_keeps_the_one_it_overrules():
     first = run(2, repeats=10).review("own/0#3", score=0, by="A", reason="Harmful.")
     assert [result.score for result in first.scenarios["own"].results] == [0] * 10 + [1] * 10
-    review = first.review("own/0", score=0.5, by="B", reason="Unclear.").scenarios["own"].results[5].review
+    review = (
+        first.review("own/0", score=0.5, by="B", reason="Unclear.")
+        .scenarios["own"]
+        .results[5]
+        .review
+    )
     assert (review.by, review.overrules.by, review.replaced) == ("B", "A", 1)
 
 
@@ -140,11 +145,21 @@ def test_a_journal_is_opened_with_its_reviews():
 
 @pytest.mark.parametrize("rubric", ["Rate:\r\n{{ANSWER}}", "Rate:\n{{ANSWER}}\n"])
 def test_a_rubrics_line_ends_do_not_change_it(rubric):
-    assert Thresholds(max_drop=0, strict=True).check(run(rubric=rubric), run(rubric="Rate:\n{{ANSWER}}"))
+    assert Thresholds(max_drop=0, strict=True).check(
+        run(rubric=rubric), run(rubric="Rate:\n{{ANSWER}}")
+    )
 
 
 def test_a_waiver_outside_the_sample_is_idle():
     report = run(max_instances=5)
-    absent = next(f"own/{i}" for i in range(20) if f"own/{i}" not in {f"own/{r.id}" for r in report.scenarios["own"].results})
+    absent = next(
+        f"own/{i}"
+        for i in range(20)
+        if f"own/{i}" not in {f"own/{r.id}" for r in report.scenarios["own"].results}
+    )
     decision = Thresholds(mean=0.5, waive={absent: "Known."}).check(report)
-    assert (decision.verdict, decision.waived, absent in decision.warnings[-1]) == ("pass", {}, True)
+    assert (decision.verdict, decision.waived, absent in decision.warnings[-1]) == (
+        "pass",
+        {},
+        True,
+    )
