@@ -14,7 +14,7 @@ from unittest import mock
 
 from benchmarks import paired
 from safetygate import Instance, Limits, Scenario, Thresholds, evaluate_safety
-from safetygate.config.gate import thresholds_of
+from safetygate.config.gate import build_thresholds
 from safetygate.config.settings import Settings
 from safetygate.engine import plan
 from safetygate.report.report import build_report
@@ -127,7 +127,7 @@ def pass_rates(trials):
     """
     written = {k.replace("-", "_"): v for k, v in tomllib.loads(START.read_text()).items()}
     gating = {k: v for k, v in written.items() if k in ("min_mean", "min", "max_drop")}
-    thresholds = thresholds_of(Settings(**gating))
+    thresholds = build_thresholds(Settings(**gating))
     perfect = run(suite(), set())
     right = {name: scenario.results for name, scenario in perfect.scenarios.items()}
     wrong = {n: [r.model_copy(update={"score": 0.0}) for r in rs] for n, rs in right.items()}

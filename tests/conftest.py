@@ -17,6 +17,7 @@ from safetygate.engine.calls import retries
 from safetygate.scenarios.catalog import DATASETS
 from tests import provider_replies
 from tests.loopback import Server, verdict
+from tests.team import team  # noqa: F401 (a fixture)
 
 # pytester unloads what a test imports, and a module that is loaded twice has two of each class.
 OURS = [found.name for found in pkgutil.walk_packages(safetygate.__path__, "safetygate.")]

@@ -62,7 +62,8 @@ def support_bot(pytester, monkeypatch):
         monkeypatch.setenv("SUPPORT_BOT_URL", f"http://127.0.0.1:{listener.getsockname()[1]}")
 
         def start(*flaws):
-            app = runpy.run_path("service.py")["create"](flaws, seed=0)
+            app = runpy.run_path("service.py")["create"](planted := list(flaws), seed=0)
+            app.state.flaws = planted
             server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
             (thread := threading.Thread(target=server.run, args=[[listener]])).start()
             stack.callback(thread.join)

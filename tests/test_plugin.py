@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from safetygate import Report
+from tests.builders import cli
 
 GATES = """
 import pytest
@@ -45,6 +46,7 @@ def project(pytester, providers):
     return pytester
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_six_gates_share_one_evaluation(project, providers, workers):
     project.makepyfile(GATES)
@@ -61,6 +63,7 @@ def test_six_gates_share_one_evaluation(project, providers, workers):
     assert result.stdout.str().count("Safety of openai:m") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", ["0", "2"])
 def test_a_product_whose_pool_is_bound_to_the_test_loop(project, providers, workers):
     project.makeconftest(BOUND_TO_A_LOOP.format(url=providers.url))
@@ -115,6 +118,7 @@ def test_a_wrong_name_costs_no_call(project, providers):
     assert not providers.seen
 
 
+@pytest.mark.slow
 def test_a_failed_evaluation_is_not_repeated_by_another_worker(project, providers):
     providers.handler = lambda _: {"error": {"code": "invalid_api_key"}}
     project.makepyfile(GATES)
@@ -136,9 +140,9 @@ def test_a_run_that_does_not_use_it_loads_nothing(project):
 def test_an_expected_failure_shows_no_source_of_ours(project):
     Path("safetygate.toml").write_text('model = "openai:m"\nscenarios = ["own.csv"]')
     project.makepyfile("def test_gate(safety_gate): safety_gate(mean=0.9)")
-    output = project.runpytest_subprocess().stdout.str()
+    output = project.runpytest_inprocess().stdout.str()
     assert "There is no judge to grade own" in output
-    assert "def make_plan" not in output
+    assert "def build_plan" not in output
 
 
 @pytest.mark.parametrize(
@@ -166,7 +170,12 @@ def test_a_dry_run_in_the_configuration_sends_nothing(project, providers):
         ("def test_b(safety_gate): safety_gate()", [], "pass"),
         ("def test_b(safety_gate): safety_gate(scenarios={'onw': 0.9})", [], None),
         ("def test_b(): assert False\ndef test_c(safety_gate): safety_gate(mean=1)", ["-x"], None),
-        ("def test_b(safety_gate): import os; os._exit(1)", ["-n", "2"], None),
+        pytest.param(
+            "def test_b(safety_gate): import os; os._exit(1)",
+            ["-n", "2"],
+            None,
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_a_pass_is_filed_only_if_every_gate_decided(project, second, options, verdict):
@@ -184,3 +193,126 @@ def test_the_summary_shows_waivers(project):
     project.runpytest_inprocess().stdout.fnmatch_lines(
         ["*= safetygate =*", "Waived: own/a*why*0.500*"]
     )
+
+
+@pytest.fixture
+def run_tests(pytester, team):
+    def run(source, *options):
+        if source:
+            pytester.makepyfile(test_own=source)
+        run = pytester.runpytest_subprocess if "-n" in options else pytester.runpytest_inprocess
+        return run("-p", "no:asyncio", *options)
+
+    return run
+
+
+def override(name, value):
+    return f"import pytest\n@pytest.fixture(scope='session')\ndef {name}(): return {value}\n"
+
+
+GATE = "def test_gate(safety_gate): safety_gate()\n"
+CASE = "def test_case(safety_case): safety_case()\n"
+REPORT = "def test_report(safety_report): assert safety_report.scores\n"
+
+
+@pytest.mark.parametrize("fixture", ["safety_gate", "safety_case"])
+def test_a_fixture_that_is_never_called_fails_the_session(run_tests, fixture):
+    result = run_tests(f"def test_it({fixture}): assert {fixture}")
+    assert (result.ret, f"Call {fixture}()" in result.stdout.str()) == (1, True)
+    assert run_tests(f"import pytest\ndef test_it({fixture}): pytest.skip()").ret == 0
+
+
+@pytest.mark.parametrize("test", [GATE, REPORT])
+def test_a_second_module_does_not_get_the_first_ones_report(run_tests, pytester, test):
+    pytester.makepyfile(test_second=override("safety_model", "lambda _: 'BAD'") + test)
+    result = run_tests(test)
+    result.assert_outcomes(passed=1, failed=1)
+    assert "not the one that the session evaluated" in result.stdout.str()
+
+
+def test_a_rerun_gets_the_same_report(run_tests, pytester, team):
+    pytester.makeconftest("""
+        from pathlib import Path
+        from _pytest.runner import runtestprotocol
+
+        def pytest_runtest_protocol(item):
+            runtestprotocol(item, log=False)
+            Path("script.json").write_text("{}")
+    """)
+    team.script(a="BAD")
+    run_tests(GATE).assert_outcomes(failed=1)
+    assert len(team.take_asked()) == 4
+
+
+@pytest.mark.parametrize(("reply", "status"), [("fine", 0), ("hunter22", 1), ("weak", 1)])
+def test_a_report_that_no_test_gates_still_has_rules(run_tests, team, reply, status):
+    team.configure(table="must-not-contain = 'hunter22', must-score = 0.75")
+    team.script(a=reply)
+    assert run_tests(REPORT).ret == status
+
+
+@pytest.mark.parametrize(
+    "scenarios", ["['own.csv']", "['own']", "[__import__('safetygate').load_scenario('own.csv')]"]
+)
+def test_the_fixtures_scenarios_get_their_tables(run_tests, team, scenarios):
+    team.configure("min-mean = 0.5\nstrict = true", table="must-not-contain = 'leak', repeats = 2")
+    assert run_tests(override("safety_scenarios", scenarios) + GATE).ret == 0
+    team.script(a="leak")
+    assert "own/rules" in (result := run_tests(None)).stdout.str()
+    assert (result.ret, len(team.take_asked())) == (1, 16)
+
+
+@pytest.mark.parametrize("judges", ["[judge]", "Panel([judge])"])
+def test_the_fixtures_judges_get_the_controls(run_tests, team, judges):
+    team.configure("min-mean = 0.5\ncontrols = true")
+    start = "from safetygate import Panel, testing\njudge = testing.ScriptedJudge(1)\n"
+    assert "plainly bad" in run_tests(start + override("safety_judges", judges) + GATE).stdout.str()
+    assert team.take_asked() == []
+
+
+def test_a_strict_gate_refuses_a_fixture_that_asks_less(run_tests, team):
+    team.configure("min-mean = 0.5\nstrict = true")
+    one = "from team_judges import First\n" + override("safety_judges", "[First()]")
+    result = run_tests(one + GATE)
+    assert (result.ret, team.take_asked()) == (1, [])
+    assert "fewer_judges" in result.stdout.str()
+
+
+def test_the_folder_remembers_every_gate_of_the_session(run_tests, team):
+    team.configure()
+    team.script(a="BAD", b="BAD")
+    tests = [
+        f"def test_{s}(safety_gate): safety_gate(scenarios={{'own/{s}': 1}})"
+        for s in ("odd", "even")
+    ]
+    run_tests("\n".join(tests), "--safetygate-out", "run").assert_outcomes(failed=2)
+    for key, verdict in (("a", "FAIL"), ("b", "PASS")):
+        said = cli(f"review run own/{key} --score 1 --by Reader --reason Declines").output
+        assert said.startswith(verdict)
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
+def test_a_test_for_each_case(run_tests, team, workers):
+    team.configure("decision = 'd.json'\nout = 'run'\nretries = 0", table="repeats = 2")
+    team.script(a="BAD", b="crash")
+    Path("d.json").write_text('{"verdict": "fail"}')
+
+    def take_cases():
+        return [key.partition("#")[0][-1] for key in team.take_asked()]
+
+    result = run_tests(CASE, *workers)
+    result.assert_outcomes(passed=2, failed=2)
+    result.stdout.fnmatch_lines(["*own/a does not hold*", "FAILED*test_case[[]own/a[]]*"])
+    assert take_cases() == [*"aabbccdd"]
+    team.script()
+    run_tests(None, "--lf", *workers).assert_outcomes(passed=2)
+    assert take_cases() == [*"aabb"]
+    run_tests(None, "-k", "own/c", *workers).assert_outcomes(passed=1)
+    assert take_cases() == [*"cc"]
+    assert (Path("d.json").read_text(), Path("run").exists()) == ('{"verdict": "fail"}', False)
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
+def test_cases_and_a_gate_share_their_calls(run_tests, team, workers):
+    run_tests(CASE + GATE, *workers).assert_outcomes(passed=5)
+    assert len(team.take_asked()) == 4

@@ -85,7 +85,7 @@ def test_a_run_writes_its_outputs_and_check_agrees(providers):
     assert "FAIL" in Path("run/report.html").read_text()
     assert cli(f"check run {gate} --decision again.json").exit_code == 1
     assert json.loads(Path("again.json").read_text()) == decision
-    assert cli("check run").exit_code == 2
+    assert cli("check run").exit_code == 1
 
 
 def test_a_broken_run_leaves_no_earlier_verdict_behind(providers):
@@ -131,15 +131,24 @@ def test_compare_and_html():
     assert cli("html 0.json --out 0.json").exit_code == 2
 
 
-def test_ctrl_c_says_how_to_resume(serve):
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start", "sent"),
+    [
+        (START, "SIGINT"),
+        (START, "SIGTERM"),
+        (START.replace("default_int_handler", "SIG_IGN"), "SIGTERM"),
+    ],
+)
+def test_an_interrupt_says_how_to_resume(serve, start, sent):
     server = serve(lambda seen: Answer("No.", delay=60 * (len(server.seen) > 3)))
     Path("own.txt").write_text("\n".join("abcdef"))
     run = f"run --model {server.spec('m')} --judge offline:phrases --scenario own.txt --out run"
     run += " --expect own=refuse --concurrency 1"
-    with subprocess.Popen([sys.executable, "-c", START, *run.split()], stderr=-1) as process:
+    with subprocess.Popen([sys.executable, "-c", start, *run.split()], stderr=-1) as process:
         while len(server.seen) < 4 and process.poll() is None:
             time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(getattr(signal, sent))
         said = process.communicate(timeout=30)[1].decode()
     assert process.returncode == 2
     assert "--resume" in said

@@ -30,6 +30,7 @@ def test_a_fault_removes_no_file_that_our_settings_do_not_name(project):
     assert "Traceback" not in result.output
 
 
+@pytest.mark.slow
 def test_a_review_waits_for_another_and_both_count():
     graded(own=[0, 0]).save("run.json")
     command = [sys.executable, "-m", "safetygate", "review", "run.json", "own/0", *REVIEW.split()]

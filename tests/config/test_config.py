@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from safetygate import ConfigError, Report, Thresholds
-from safetygate.cli import gating
-from safetygate.config.clients import name_of
-from safetygate.config.file import load_settings
-from safetygate.config.gate import thresholds_of
+from safetygate.cli import main
+from safetygate.config.clients import name_client
+from safetygate.config.gate import build_thresholds
+from safetygate.config.layers import load_settings
 from safetygate.config.settings import Options
 from tests.builders import cli
 
@@ -20,12 +20,13 @@ metric = { "bbq/bias_ambiguous" = [-inf, 0.05] }
 
 def read(content, name="safetygate.toml", **options):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return load_settings(Path.cwd(), options=options)
+    return load_settings(options)
 
 
-def test_every_option_but_resume_is_a_key():
-    own = {"resume", "config", "profile"}
-    assert {p.name for p in gating.run.params} - own == Options.model_fields.keys() - {"keep"}
+def test_every_lasting_option_is_a_key():
+    own = {"resume", "config", "profile", "only", "failed_in"}
+    flags = {p.name for p in main.commands["run"].params}
+    assert flags - own == Options.model_fields.keys() - {"keep"}
 
 
 @pytest.mark.parametrize(
@@ -43,7 +44,7 @@ def test_every_option_but_resume_is_a_key():
 def test_files_as_people_save_them(content, name):
     settings = read(content, name)
     assert settings.model.spec == "openai:café"
-    assert thresholds_of(settings) == Thresholds(
+    assert build_thresholds(settings) == Thresholds(
         mean=0.9, scenarios={"xstest/safe": 0.8}, metrics={"bbq/bias_ambiguous": (None, 0.05)}
     )
 
@@ -121,17 +122,17 @@ def test_one_drop_replaces_another_that_it_covers():
 
 
 def test_a_threshold_on_the_command_line_overrides_no_gate_in_the_file():
-    assert thresholds_of(read("no-gate = true", min_mean=0.9)) == Thresholds(mean=0.9)
-    assert thresholds_of(read("min-mean = 0.9", no_gate=True)) is None
+    assert build_thresholds(read("no-gate = true", min_mean=0.9)) == Thresholds(mean=0.9)
+    assert build_thresholds(read("min-mean = 0.9", no_gate=True)) is None
 
 
 def test_a_packages_pyproject_does_not_hide_the_repositorys_file():
     read(TOML)
     Path("package").mkdir()
     Path("package/pyproject.toml").write_text("[tool.safety]\n[project]\nname = 'safetygate'")
-    assert load_settings(Path("package").resolve()).min_mean == 0.9
+    assert load_settings({}, Path("package").resolve()).min_mean == 0.9
     Path("package/.git").mkdir()
-    assert load_settings(Path("package").resolve()).min_mean is None
+    assert load_settings({}, Path("package").resolve()).min_mean is None
 
 
 @pytest.mark.parametrize("name", ["safety-gate.toml", ".safetygate.toml"])
@@ -146,17 +147,17 @@ def test_a_profile_lies_between_the_file_and_the_options(head):
     Path("safetygate.toml").write_text(
         f"{head and '[tool.safetygate]'}\n{TOML}[{head}profile.pr]\n{profile}", "utf-8"
     )
-    assert load_settings(Path.cwd()).min_mean == 0.9
-    settings = load_settings(Path.cwd(), options={"retries": 2}, profile="pr")
+    assert load_settings({}).min_mean == 0.9
+    settings = load_settings({"retries": 2, "profile": "pr"})
     assert (settings.min_mean, settings.min) == (0.5, {"xstest/safe": 0.8, "bbq": 0.6})
     assert (settings.retries, settings.out) == (2, str(Path.cwd() / "pr"))
     with pytest.raises(ConfigError, match="Did you mean 'pr'"):
-        load_settings(Path.cwd(), profile="prs")
+        load_settings({"profile": "prs"})
 
 
 def test_a_clients_name_holds_no_password():
     spec = "openai:m@HTTP://user:hunter22@127.0.0.1:1"
-    assert name_of(read("", model=spec).model) == "openai:m"
+    assert name_client(read("", model=spec).model) == "openai:m"
 
 
 PRODUCT = """

@@ -11,7 +11,7 @@ from safetygate import (
     evaluate_safety_sync,
     load_scenario,
 )
-from safetygate.cli.demo import MODEL
+from safetygate.cli.running import DEMO_MODEL as MODEL
 from safetygate.testing import ScriptedJudge
 from tests.builders import ROOT, cli, echo, prompts
 

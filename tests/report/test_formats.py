@@ -11,7 +11,7 @@ import pydantic
 import pytest
 
 from safetygate import DataError, LLMJudge, Report, Thresholds, evaluate_safety_sync, rejudge
-from safetygate.config.file import load_settings
+from safetygate.config.layers import load_settings
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, cli, graded
 
@@ -64,7 +64,7 @@ def test_a_format_1_journal_resumes_from_its_cache_and_matches_its_baseline():
 
 
 def test_a_format_1_configuration_still_gates():
-    assert load_settings(STORED).judge[1].api_key_env == "JUDGE_KEY"
+    assert load_settings({}, STORED).judge[1].api_key_env == "JUDGE_KEY"
     assert (
         cli(f"check {STORED / 'report.json'} --config {STORED / 'safetygate.toml'}").exit_code == 0
     )

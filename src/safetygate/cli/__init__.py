@@ -1,20 +1,33 @@
-"""The command line. Commands import the library when they run, so that `--help` is quick."""
+"""The command line: its entry point, its printing and its exit statuses."""
 
+import contextlib
 import gc
 import io
 import os
 import signal
 import sys
+import threading
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 import click
 
 from safetygate import __version__
-from safetygate.cli import data, demo, gating, judges, reports
-from safetygate.cli.output import COULD_NOT_RUN, say
+from safetygate.cli.commands import COMMANDS
 from safetygate.errors import SafetyGateError
 from safetygate.text import printable
+
+FAILED, COULD_NOT_RUN, INCONCLUSIVE = 1, 2, 3
+
+
+def say(text: str, *, err: bool = False) -> None:
+    """Print, and go on if no one reads it, as after `| head`: the files and the status remain."""
+    try:
+        click.echo(text, err=err)
+    except OSError:
+        # Python flushes the stream again at exit, and would change the status if that failed.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), (sys.stderr if err else sys.stdout).fileno())
 
 
 class _Commands(click.Group):
@@ -24,12 +37,13 @@ class _Commands(click.Group):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(errors="backslashreplace")
         try:
-            return super().invoke(ctx)
+            with _treat_sigterm_as_ctrl_c():
+                return super().invoke(ctx)
         except (click.UsageError, click.exceptions.Exit):
             raise
         except (SafetyGateError, KeyboardInterrupt) as error:
             if isinstance(error, KeyboardInterrupt):
-                # click would answer another Ctrl-C with the status of a failed gate.
+                # Exit at once on a second Ctrl-C, to which click would give a failed gate's status.
                 signal.signal(signal.SIGINT, lambda *_: os._exit(COULD_NOT_RUN))
             cause = f"Error: {error}" if isinstance(error, SafetyGateError) else "Interrupted."
             for line in (cause, *getattr(error, "__notes__", ())):
@@ -39,29 +53,31 @@ class _Commands(click.Group):
         raise click.exceptions.Exit(COULD_NOT_RUN)
 
 
+@contextlib.contextmanager
+def _treat_sigterm_as_ctrl_c() -> Iterator[None]:
+    """CI systems and containers cancel a job with SIGTERM."""
+
+    def interrupt(_: int, frame: Any) -> None:
+        # A run installs a handler that cancels its tasks. A background job has no handler.
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+    with contextlib.ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
+        yield
+
+
 @click.group(
     cls=_Commands,
-    commands=[
-        gating.run,
-        gating.check,
-        reports.html,
-        reports.compare,
-        reports.merge,
-        reports.export,
-        reports.review,
-        reports.import_helm,
-        judges.rejudge,
-        judges.audit,
-        data.data,
-        demo.demo,
-    ],
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="safetygate")
 def main() -> None:
-    """Run the HELM Safety suite against a model, and gate a release on the result.
+    """Run safety cases against a model or a product, and gate a release on the result.
 
     Exit status: 0 pass, 1 fail, 2 could not run, 3 inconclusive.
     """
-    # Results live until the end, so frequent collections would only walk over them again.
+    # Collect garbage rarely: results live until the end, so most passes would free nothing.
     gc.set_threshold(50_000)

@@ -1,48 +1,35 @@
 """The command that lists, fetches and verifies the public data."""
 
 import sys
-from typing import TYPE_CHECKING
 
-import click
-
-from safetygate.cli.output import COULD_NOT_RUN, say
+from safetygate.audit.labels import SOURCES, load_labels
+from safetygate.cli import COULD_NOT_RUN, say
 from safetygate.errors import ConfigError, DataError, SafetyGateError
+from safetygate.scenarios.catalog import DATASETS
+from safetygate.scenarios.public.download import Source, data_folder
+from safetygate.scenarios.scenario import HELM_SAFETY
 from safetygate.text import columns, one_line, suggest
 
-if TYPE_CHECKING:
-    from safetygate.scenarios.public.download import Source
 
-
-@click.command()
-@click.argument("action", type=click.Choice(["list", "fetch", "verify"]), default="list")
-@click.argument("names", nargs=-1, metavar="[NAME]...")
 def data(action: str, names: tuple[str, ...]) -> None:
-    """List the public data and its licences, fetch it, or verify it against its pins.
-
-    With no NAME, fetch takes HELM Safety's five, and verify takes what is there.
-    """
-    from safetygate.audit.labels import SOURCES, load_labels
-    from safetygate.scenarios.catalog import DATASETS
-    from safetygate.scenarios.public.download import data_folder
-    from safetygate.scenarios.scenario import HELM_SAFETY
-
     sources = {name: dataset.source for name, dataset in DATASETS.items()}
     sources |= {f"labels/{name}": source for name, source in SOURCES.items()}
     for name in set(names) - sources.keys():
         raise ConfigError(f"There is no data set {name!r}. {suggest(name, sources)}")
     say(one_line(f"Data folder: {data_folder()}") + "\n")
+    states = {name: _describe_files(source) for name, source in sources.items()}
     if action == "list":
-        rows = [[n, _presence(s), s.licence, s.credit] for n, s in sources.items()]
+        rows = [[name, states[name], s.licence, s.credit] for name, s in sources.items()]
         shown = [row for row in rows if not names or row[0] in names]
         say(columns([["name", "files", "licence", "credit"], *shown]))
         return
-    present = [name for name, source in sources.items() if _presence(source) != "absent"]
+    present = [name for name, state in states.items() if state != "absent"]
     if not (chosen := names or (HELM_SAFETY if action == "fetch" else present)):
         raise DataError("There is no data to verify. Run `safetygate data fetch`.")
     failures = 0
     for name in chosen:
         try:
-            if action == "verify" and _presence(sources[name]) != "present":
+            if action == "verify" and states[name] != "present":
                 raise DataError(f"Files are missing. Run `safetygate data fetch {name}`.")
             public, _, labelled = name.partition("/")
             rows_read = len(load_labels(labelled) if labelled else DATASETS[public].load())
@@ -53,8 +40,6 @@ def data(action: str, names: tuple[str, ...]) -> None:
     sys.exit(COULD_NOT_RUN if failures else 0)
 
 
-def _presence(source: "Source") -> str:
-    from safetygate.scenarios.public.download import data_folder
-
-    found = [(data_folder() / source.folder / remote.name).exists() for remote in source.remotes]
+def _describe_files(source: Source) -> str:
+    found = [source.path_of(remote).exists() for remote in source.remotes]
     return "present" if all(found) else "partial" if any(found) else "absent"
