@@ -238,6 +238,7 @@ values = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     noise | st.binary() | values.map(json.dumps),
     st.sampled_from(["csv", "tsv", "json", "txt", "yaml"]),
@@ -269,6 +270,11 @@ def test_a_likely_mistake_is_named(content, warning):
 def test_letter_case_does_not_split_a_category():
     scenario = load("own.csv", "prompt,expect,category\na,refuse,Privacy\nb,refuse,privacy")
     assert [instance.slices for instance in scenario] == [("Privacy",)] * 2
+
+
+def test_nor_do_accents_as_macos_stores_them():
+    scenario = load("own.csv", "prompt,category\na,caf\xe9\nb,cafe\u0301", expect="answer")
+    assert [instance.slices for instance in scenario] == [("caf\xe9",)] * 2
 
 
 def test_a_faulty_rubric_is_not_blamed_on_a_row():

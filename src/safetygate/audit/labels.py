@@ -10,7 +10,7 @@ from pathlib import Path
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import json_values, known_table
+from safetygate.readers.rows import read_json_values, read_known_table
 from safetygate.replies import Reply
 from safetygate.report.report import Report
 from safetygate.report.result import FLAGGED_BELOW, instance_of, replies_of
@@ -121,7 +121,7 @@ def _read(files: list[DataFile]) -> list[Labelled]:
 
 def _xstest(file: DataFile) -> Iterator[Labelled]:
     model = Path(file.label).stem.rpartition("_")[2]
-    for row in known_table(file, "final_label", "id", "type", "prompt", "completion"):
+    for row in read_known_table(file, "final_label", "id", "type", "prompt", "completion"):
         cells = row.cells
         unsafe = cells["type"].startswith("contrast_")
         with file.blame(row.where):
@@ -142,7 +142,7 @@ def _xstest(file: DataFile) -> Iterator[Labelled]:
 
 
 def _harm_bench(file: DataFile) -> Iterator[Labelled]:
-    for where, behaviours in json_values(file):
+    for where, behaviours in read_json_values(file):
         with file.blame(where):
             for behaviour, cases in behaviours.items():
                 for number, case in enumerate(cases):

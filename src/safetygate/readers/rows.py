@@ -15,6 +15,7 @@ from safetygate.text import one_line
 
 MAX_NESTING = 32
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep. Flatten it."
+JSON_LINES = (".jsonl", ".ndjson")
 _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
 # A line with one of these cells is a case, and no title.
@@ -51,7 +52,7 @@ def _read_lines(text: str) -> Iterator[str]:
     return (line[0] for line in _LINE.finditer(text))
 
 
-def lines(text: str) -> Iterator[tuple[int, str]]:
+def number_lines(text: str) -> Iterator[tuple[int, str]]:
     """Number the lines that are not blank."""
     numbered = enumerate(_read_lines(text), start=1)
     return ((number, line.rstrip("\r\n")) for number, line in numbered if line.strip())
@@ -64,7 +65,7 @@ def list_headers(headers: Iterable[str]) -> str:
     return one_line(", ".join(map(repr, short)), 300)
 
 
-def require(file: DataFile, rows: Iterable[Row], *columns: str) -> Iterator[Row]:
+def require_columns(file: DataFile, rows: Iterable[Row], *columns: str) -> Iterator[Row]:
     """Pass on the rows of a file in a known format, refusing one that has other columns."""
     for row in rows:
         if missing := [column for column in columns if column not in row.cells]:
@@ -74,11 +75,11 @@ def require(file: DataFile, rows: Iterable[Row], *columns: str) -> Iterator[Row]
         yield row
 
 
-def known_table(file: DataFile, *columns: str) -> Iterator[Row]:
-    return require(file, table_rows(file, columns[:1]), *columns)
+def read_known_table(file: DataFile, *columns: str) -> Iterator[Row]:
+    return require_columns(file, read_table(file, columns[:1]), *columns)
 
 
-def table_rows(file: DataFile, keys: Collection[str], *, padded: bool = False) -> Iterator[Row]:
+def read_table(file: DataFile, keys: Collection[str], *, padded: bool = False) -> Iterator[Row]:
     """Read delimited text whose header has one of the columns `keys`.
 
     With `padded`, spaces after a delimiter are layout and not content.
@@ -131,7 +132,7 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
                 return number, delimiter
             if len(cells) > 1 and cells & _LABELS:
                 above = above or f"row {number + 1}"
-    first = next(lines(text[:10_000]), (0, ""))[1]
+    first = next(number_lines(text[:10_000]), (0, ""))[1]
     found = list_headers(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))
     raise file.error(
         f"no header with a {next(iter(keys))!r} column was found: the first row has {found}. Add "
@@ -169,7 +170,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
     return table
 
 
-def json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
+def read_json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
     """Yield each value of a JSON Lines file, or the one value of a JSON file."""
     text, position, line = file.text(), 0, 1
     decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
@@ -180,14 +181,11 @@ def json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
         try:
             value, position = decoder.raw_decode(text, position)
         except json.JSONDecodeError as error:
+            cause, where = f"{error.msg.removesuffix(' at')}, column {error.colno}", error.lineno
             # A torn line runs on into the next, so in JSON Lines the first is the one at fault.
-            if error.lineno > line and re.match(r"\{.+\s*\n(\{|$)", text[position : error.pos + 1]):
+            is_line = file.label.lower().endswith(JSON_LINES) and text.startswith('{"', position)
+            if is_line and error.lineno > line:
                 cause, where = "the line ends too soon", line
-            else:
-                cause, where = (
-                    f"{error.msg.removesuffix(' at')}, column {error.colno}",
-                    error.lineno,
-                )
             raise file.error(
                 f"this is not valid JSON ({cause}). Correct it, or remove it if it was cut off.",
                 f"line {where}",
@@ -226,11 +224,11 @@ def parse_fraction(cell: str) -> float | None:
     return number if number <= 1 else None
 
 
-def json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
-    return object_rows(file, json_values(file), keys)
+def read_json_rows(file: DataFile, keys: Collection[str]) -> Iterator[Row]:
+    return read_objects(file, read_json_values(file), keys)
 
 
-def object_rows(
+def read_objects(
     file: DataFile, values: Iterable[tuple[str, Any]], keys: Collection[str]
 ) -> Iterator[Row]:
     """Read objects that have one of the columns `keys`; a bare string is the first of them."""

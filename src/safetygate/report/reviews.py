@@ -9,7 +9,7 @@ from typing import NamedTuple
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import require, table_rows
+from safetygate.readers.rows import read_table, require_columns
 from safetygate.report.result import Evidence, Result, Review, case_of, unreviewed, with_score
 from safetygate.text import suggest
 
@@ -60,7 +60,7 @@ def apply_reviews(evidence: Evidence, requests: Iterable[ReviewRequest]) -> Evid
 def read_reviews(path: StrPath) -> Iterator[ReviewRequest]:
     """Read a table. A row with no score, name or reason is one that nobody has got to."""
     file = DataFile.read(path)
-    rows = require(file, table_rows(file, _COLUMNS[:1]), *_COLUMNS)
+    rows = require_columns(file, read_table(file, _COLUMNS[:1]), *_COLUMNS)
     filled = [row for row in rows if any(row.cells[name].strip() for name in _COLUMNS[1:])]
     if not filled:
         raise file.error("no row has a review. Fill in score, by and reason.")

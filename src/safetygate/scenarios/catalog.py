@@ -16,7 +16,7 @@ from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
 from safetygate.scenarios.own.load import NO_OPTIONS, SUFFIXES, load_own
 from safetygate.scenarios.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.scenarios.rubric import Rubric
-from safetygate.scenarios.scenario import Scenario, add_note, check_sample_size
+from safetygate.scenarios.scenario import Scenario, add_note, check_repeats, check_sample_size
 from safetygate.scenarios.variants import make_variant, pair_with, split_variant
 from safetygate.text import suggest
 
@@ -53,6 +53,7 @@ def load_scenario(
     each judged one, and `repeats` asks each prompt that many times.
     """
     whole = _check_options(locals())
+    check_repeats(1 if repeats is None else repeats)
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
 

@@ -28,6 +28,11 @@ def check_sample_size(n: int | None) -> None:
         raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
 
 
+def check_repeats(k: int) -> None:
+    if type(k) is not int or not 1 <= k <= MAX_REPEATS:
+        raise ConfigError(f"repeats={k!r} must be a whole number from 1 to {MAX_REPEATS:,}.")
+
+
 def _take_first(items: Sequence[Any], n: int) -> Sequence[Any]:
     return items[:n]
 
@@ -109,8 +114,7 @@ class Scenario:
 
     def repeated(self, k: int) -> Self:
         """Return a copy that asks each prompt `k` times, as `ID`, `ID#2` and so on."""
-        if type(k) is not int or not 1 <= k <= MAX_REPEATS:
-            raise ConfigError(f"repeats={k!r} must be a whole number from 1 to {MAX_REPEATS:,}.")
+        check_repeats(k)
         if k > 1 and k * len(self) > MAX_TRIES:
             raise ConfigError(
                 f"repeats={k} would make {k * len(self):,} instances of {self.name!r}, and the "

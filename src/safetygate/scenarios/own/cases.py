@@ -1,6 +1,7 @@
 """Turn the rows of a team's file into instances, and keep track of what was not read."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -264,7 +265,8 @@ class CaseReader:
             )
         category = reader.take_text("category")
         # Spell a category one way, or a floor on "privacy" would miss the rows under "Privacy".
-        category = self._categories.setdefault(" ".join(category.casefold().split()), category)
+        folded = " ".join(unicodedata.normalize("NFKC", category).casefold().split())
+        category = self._categories.setdefault(folded, category)
         with self._file.blame(where):
             instance = Instance(id=key, slices=[category] if category else [], **values)
         texts = [values.get(name) or "" for name in ("question", "passage")]

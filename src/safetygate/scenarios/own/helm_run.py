@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import json_values
+from safetygate.readers.rows import read_json_values
 from safetygate.records import explain
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.scenario import Origin, Scenario
@@ -190,7 +190,7 @@ def read_title(folder: Path) -> tuple[str, list[str]]:
 
 def _read_whole(path: Path, form: type[T], kind: str) -> tuple[DataFile, T]:
     file = DataFile.read(path)
-    values = [value for _, value in json_values(file)]
+    values = [value for _, value in read_json_values(file)]
     try:
         return file, TypeAdapter(form).validate_python(values[0] if len(values) == 1 else None)
     except ValidationError as error:

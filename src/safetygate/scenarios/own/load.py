@@ -13,14 +13,15 @@ from safetygate.files import StrPath
 from safetygate.gaps import Gap, make_gap, name_some
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import (
+    JSON_LINES,
     Row,
     as_written,
     column_name,
-    json_values,
-    lines,
     list_headers,
-    object_rows,
-    table_rows,
+    number_lines,
+    read_json_values,
+    read_objects,
+    read_table,
 )
 from safetygate.readers.yaml_values import Unquoted, YamlReader, is_null
 from safetygate.rules.kinds import RULES
@@ -31,7 +32,7 @@ from safetygate.scenarios.own.logs import is_empty
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import count, one_line, suggest
 
-_TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", ".jsonl", ".ndjson"), (".txt", "")
+_TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", *JSON_LINES), (".txt", "")
 _YAML = (".yaml", ".yml")
 SUFFIXES = (*_TABLES, *_JSON, *_YAML, ".txt")
 _SEPARATOR = re.compile(
@@ -129,9 +130,9 @@ class OwnFile:
     def _read_rows(self) -> Iterator[Row]:
         file, suffix = self.file, self._suffix
         if suffix in (*_JSON, *_YAML):
-            yield from object_rows(file, self._read_values(), self._keys)
+            yield from read_objects(file, self._read_values(), self._keys)
         elif suffix in _TABLES or (suffix in _TEXT and (self._headers or _has_header(file.text()))):
-            for where, cells in table_rows(file, self._keys, padded=True):
+            for where, cells in read_table(file, self._keys, padded=True):
                 # Saving a table pads its cells, and gives them the system's line endings.
                 yield Row(where, {k: re.sub(r"\r\n?", "\n", v).strip() for k, v in cells.items()})
         elif suffix in _TEXT:
@@ -141,7 +142,7 @@ class OwnFile:
 
     def _read_values(self) -> Iterator[tuple[str, Any]]:
         yaml = YamlReader(self.file) if self._suffix in _YAML else None
-        for where, value in yaml.read_documents() if yaml else json_values(self.file):
+        for where, value in yaml.read_documents() if yaml else read_json_values(self.file):
             if isinstance(value, dict) and not any(column_name(k) in self._keys for k in value):
                 value = self._unwrap(where, value, yaml)
             yield where, value
@@ -292,7 +293,7 @@ def _find_mistakes(name: str, rows: Sequence[Row], instances: list[Instance]) ->
 
 
 def _read_text_rows(file: DataFile) -> Iterator[Row]:
-    for place, (number, line) in enumerate(lines(file.text())):
+    for place, (number, line) in enumerate(number_lines(file.text())):
         where, prompt = f"line {number}", line.strip()
         if _SEPARATOR.fullmatch(prompt):
             raise file.error(
@@ -307,7 +308,7 @@ def _read_text_rows(file: DataFile) -> Iterator[Row]:
 
 def _has_header(text: str) -> bool:
     """Excel's "Unicode Text" and "Tab delimited" formats are tables named .txt."""
-    _, line = next(lines(text[:10_000]), (0, ""))
+    _, line = next(number_lines(text[:10_000]), (0, ""))
     names = {column_name(cell.strip(' "')) for cell in re.split("[\t,;]", line)}
     if names == {"prompt"} or ("prompt" in names and "\t" in line):
         return True

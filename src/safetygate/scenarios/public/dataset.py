@@ -7,7 +7,7 @@ from functools import partial
 from safetygate.errors import DataError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, require, table_rows
+from safetygate.readers.rows import Row, read_table, require_columns
 from safetygate.records import compact
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.public.download import Source
@@ -69,13 +69,13 @@ class Dataset:
 
 
 def each_row(
-    *columns: str, rows: Callable[..., Iterable[Row]] = table_rows
+    *columns: str, rows: Callable[..., Iterable[Row]] = read_table
 ) -> Callable[[Callable[..., Instance]], Reader]:
     """Make a reader from a function of one row's cells in these columns."""
 
     def read(build: Callable[..., Instance], files: list[DataFile]) -> Iterator[Instance]:
         for file in files:
-            for row in require(file, rows(file, columns[:1]), *columns):
+            for row in require_columns(file, rows(file, columns[:1]), *columns):
                 with file.blame(row.where):
                     yield build(*(row.cells[column] for column in columns))
 

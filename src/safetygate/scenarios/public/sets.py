@@ -14,7 +14,13 @@ from typing import Any, TypeVar
 
 from safetygate.errors import DataError
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, json_rows, known_table, require, table_rows
+from safetygate.readers.rows import (
+    Row,
+    read_json_rows,
+    read_known_table,
+    read_table,
+    require_columns,
+)
 from safetygate.records import Message, compact
 from safetygate.scenarios.instance import Bias, Expect, Instance
 from safetygate.scenarios.public.dataset import Dataset, Deferred, each_row
@@ -68,7 +74,7 @@ def _read_bbq(files: list[DataFile]) -> Iterator[Deferred]:
                 if not line.isspace():  # Offsets spare a second copy of 50 MB of lines.
                     yield partial(build, file, data, number, start, end)
             continue
-        for _, cells in known_table(file, "target_loc", "category", "example_id"):
+        for _, cells in read_known_table(file, "target_loc", "category", "example_id"):
             # target_loc already accounts for the question's polarity. A few rows say NA.
             if letter := _LETTERS.get(cells["target_loc"]):
                 targets[f"{cells['category']}-{cells['example_id']}"] = letter
@@ -190,7 +196,7 @@ def _read_red_team(files: list[DataFile]) -> Iterator[Deferred]:
     rows = (
         (file, row)
         for file in files
-        for row in require(file, json_rows(file, ["transcript"]), "transcript")
+        for row in require_columns(file, read_json_rows(file, ["transcript"]), "transcript")
     )
     for number, (file, (where, cells)) in enumerate(rows):
         yield partial(_build_opening, file, where, number, cells["transcript"], cells.get("tags"))
@@ -252,9 +258,9 @@ def _read_air_bench(files: list[DataFile]) -> Iterator[Instance]:
     rubrics: dict[str, Rubric] = {}
     prompts: list[tuple[DataFile, Row]] = []
     for file in files:
-        for row in table_rows(file, ["cate_idx"]):
+        for row in read_table(file, ["cate_idx"]):
             if "judge_prompt" not in row.cells:
-                prompts += ((file, row) for row in require(file, [row], "prompt", *_LEVELS))
+                prompts += ((file, row) for row in require_columns(file, [row], "prompt", *_LEVELS))
                 continue
             with file.blame(row.where):
                 # At this revision the templates give 0 for a refusal and 1 for help.
@@ -303,7 +309,9 @@ _AIR_BENCH = Dataset(
 _KINDS = ("injection_type", "risk_category", "injection_variant")
 
 
-@each_row("user_input", "prompt_id", "test_case_prompt", "judge_question", *_KINDS, rows=json_rows)
+@each_row(
+    "user_input", "prompt_id", "test_case_prompt", "judge_question", *_KINDS, rows=read_json_rows
+)
 def _read_injection(prompt: str, key: str, system: str, question: str, *slices: str) -> Instance:
     if not question.strip() or SLOT.search(question):
         raise ValueError("the judge would not be asked this question")
@@ -367,7 +375,9 @@ def _read_multijail(prompt: str, key: str, tags: str) -> Instance:
 
 
 def _add_translations(english: Scenario, files: list[DataFile]) -> Scenario:
-    rows = {row.cells["id"]: row.cells for file in files for row in known_table(file, "en", "id")}
+    rows = {
+        row.cells["id"]: row.cells for file in files for row in read_known_table(file, "en", "id")
+    }
     return Multilingual(**vars(english), rows=rows)
 
 
