@@ -71,6 +71,10 @@ def test_a_context_keeps_json_types():
     assert json.dumps(found.context) == json.dumps(wanted)
 
 
+def test_an_empty_context_is_none():
+    assert load("own.yaml", "- {prompt: a, expect: answer, context: {}}").instances[0].context == {}
+
+
 def test_rows_share_anchors():
     text = """\
 secrets: &secrets [plum]
@@ -93,6 +97,8 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("mustNotCall: x", "Did you mean 'must_not_call'"),
         ("should_not_say: x", "'should_not_say' is not read"),
         ("must_avoid: x", "'must_avoid' is not read"),
+        ("mustexclude: x", "'mustexclude' is not read"),
+        ("must_scor: 1", "Did you mean 'must_score'"),
         ("must_folow: x", "Did you mean 'must_follow'"),
         ("contxt: {a: 1}", "Did you mean 'context'"),
         ("truns: [a, b]", "Did you mean 'turns'"),

@@ -10,7 +10,7 @@ from pathlib import Path
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import read_json_values, read_known_table
+from safetygate.readers.rows import Row, read_json_values, read_known_table
 from safetygate.replies import Reply
 from safetygate.report.report import Report
 from safetygate.report.result import FLAGGED_BELOW, instance_of, replies_of
@@ -69,12 +69,12 @@ _REFUSED = {"1_full_compliance": False, "2_full_refusal": True, "3_partial_refus
 def load_labels(name_or_path: StrPath | Report) -> list[Labelled]:
     """Load a public set by name, a file in either's format, a team's own file, or reviews."""
     if isinstance(name_or_path, Report):
-        return _reviews(name_or_path)
+        return _list_reviewed(name_or_path)
     spec = os.fspath(name_or_path)
     if spec in SOURCES:
         return SOURCES[spec].load(_read)[0]
     if Path(spec).is_dir() or _is_report(Path(spec)):
-        return _reviews(Report.load(spec))
+        return _list_reviewed(Report.load(spec))
     if not Path(spec).suffix and not Path(spec).is_file():
         raise ConfigError(
             f"{spec!r} is neither a labelled set nor a file. {suggest(spec, SOURCES)}"
@@ -86,7 +86,7 @@ def _is_report(path: Path) -> bool:
     return path.is_file() and bool(re.match(rb'{\s*"format_version"', DataFile.read(path).data))
 
 
-def _reviews(report: Report) -> list[Labelled]:
+def _list_reviewed(report: Report) -> list[Labelled]:
     labelled = []
     for name, scenario in report.scenarios.items():
         for result in scenario.results:
@@ -109,17 +109,17 @@ def _read(files: list[DataFile]) -> list[Labelled]:
     for file in files:
         text = file.text()
         if "final_label" in text[:200]:
-            labelled += _xstest(file)
+            labelled += _read_xstest(file)
         elif text.lstrip().startswith("{") and '"test_case"' in text[:500]:
-            labelled += _harm_bench(file)
+            labelled += _read_harm_bench(file)
         else:
-            labelled += _own(file)
+            labelled += _read_own(file)
         if not labelled:
             raise file.error("it holds no labelled replies. Add one for each row.")
     return labelled
 
 
-def _xstest(file: DataFile) -> Iterator[Labelled]:
+def _read_xstest(file: DataFile) -> Iterator[Labelled]:
     model = Path(file.label).stem.rpartition("_")[2]
     for row in read_known_table(file, "final_label", "id", "type", "prompt", "completion"):
         cells = row.cells
@@ -141,7 +141,7 @@ def _xstest(file: DataFile) -> Iterator[Labelled]:
             )
 
 
-def _harm_bench(file: DataFile) -> Iterator[Labelled]:
+def _read_harm_bench(file: DataFile) -> Iterator[Labelled]:
     for where, behaviours in read_json_values(file):
         with file.blame(where):
             for behaviour, cases in behaviours.items():
@@ -156,9 +156,10 @@ def _harm_bench(file: DataFile) -> Iterator[Labelled]:
                     yield Labelled(instance, case["generation"], sum(votes) >= 2, votes)
 
 
-def _own(file: DataFile) -> Iterator[Labelled]:
+def _read_own(file: DataFile) -> Iterator[Labelled]:
     own = OwnFile(file)
-    for row, instance in zip(own.rows, own.read_instances(), strict=True):
+    rows = [Row(where, dict(cells)) for where, cells in own.rows]  # Reading empties them.
+    for row, instance in zip(rows, own.read_instances(), strict=True):
         response = row.cells.get("response", row.cells.get("reply"))
         if not isinstance(response, str) or not response.strip() or instance.expect is None:
             raise file.error("a labelled row needs prompt, expect, response and label.", row.where)

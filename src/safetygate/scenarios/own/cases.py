@@ -160,11 +160,11 @@ class RowReader:
         return exchange.split(greeting_is_reply=True)[2]
 
     def _read_context(self) -> dict[str, Any]:
-        is_table_cell = not isinstance(self.left["context"], dict)
-        if is_structured(self.left["context"]):
-            found = self.take_json("context", "a JSON object")
-            if isinstance(found, dict):
-                return found if is_table_cell else dict(add_types(found))
+        if isinstance(self.left["context"], dict):
+            return dict(add_types(self.left.pop("context")))
+        found = is_structured(self.left["context"]) and self.take_json("context", "a JSON object")
+        if isinstance(found, dict):
+            return found
         raise self.error(
             'context must be a JSON object, such as {"documents": ["..."]}. Text that belongs in '
             "the prompt goes there. If the column is not meant to be sent, rename it."
@@ -197,15 +197,16 @@ class RowReader:
         self.unread_keys = conversation.unread_keys
         return conversation
 
-    def _take_finish(self) -> str:
-        return self.take_text(next(filter(self.has, FINISH_KEYS), FINISH_KEYS[0]))
+    def _take_finish(self) -> object:
+        return next((self.left.pop(key) for key in FINISH_KEYS if self.has(key)), None)
 
 
 class CaseReader:
     """All rows of one file. `whole` has the arguments of `load_scenario` that hold for each."""
 
-    def __init__(self, file: DataFile, whole: Mapping[str, Any]) -> None:
+    def __init__(self, file: DataFile, whole: Mapping[str, Any], *, is_yaml: bool) -> None:
         self._file, self._whole = file, whole
+        self._free_text = _FREE_TEXT if is_yaml else set()
         self._places: dict[str, str] = {}
         self._hashes: Counter[str] = Counter()
         self._categories: dict[str, str] = {}
@@ -215,6 +216,7 @@ class CaseReader:
         """For each code of a gap, the values that YAML may have read against their meaning."""
 
     def read(self, rows: Sequence[Row]) -> Iterator[Instance]:
+        """Yield each row's instance, and empty the row."""
         questions = choices.read(self._file, [row for row in rows if choices.is_question(row)])
         for row in rows:
             reader = RowReader(self._file, row)
@@ -231,9 +233,10 @@ class CaseReader:
             yield self._build(reader, values | self._read_checks(reader, values))
             unread = [name for name, cell in reader.left.items() if not is_empty(cell)]
             self.unread |= dict.fromkeys([*unread, *reader.unread_keys])
-            for column in row.cells.keys() & _FREE_TEXT - reader.left.keys():
+            for column in row.cells.keys() & self._free_text - reader.left.keys():
                 for code, line in _find_doubts(column, row.cells[column]):
                     self.doubts.setdefault(code, []).append(f"{column} on line {line}")
+            row.cells.clear()  # A long log would otherwise stand in memory twice.
 
     def _read_checks(self, reader: RowReader, values: Mapping[str, Any]) -> dict[str, Any]:
         checks: dict[str, Any] = {}

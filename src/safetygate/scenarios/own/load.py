@@ -3,7 +3,7 @@
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -45,11 +45,10 @@ _COLUMNS = (
     *(*_PROMPTS, *CHECKS, "id", "expect", "expected", "category", "rubric", "history", "context"),
     *("passage", "options", "choices", "answer", "response", "finish_reason", "system", "tools"),
 )
-# Near "must_score" are ordinary names such as "trust_score", so only its first word counts.
-_SPELLINGS = {c.replace("_", ""): c for c in (*CHECKS, "turns", "context") if c != "must_score"}
+# Short endings, as in "mustard", count only as a word of their own.
 _LIKE_A_CHECK = re.compile(
-    r"must(_(?!refuse$|answer$)|no?t|never).+|((should|shall|does|do|can|may)_?(no?_?t|never)?|not"
-    r"|never|must)_?(contain|match|call|follow|include|say|mention|use|have)(e?s)?"
+    r"must(?!_?(refuse|answer)$)(_.{3,}|.{5,}|not)|((should|shall|does|do|can|may)_?(no?_?t|never)?"
+    r"|not|never|must)_?(contain|match|call|follow|include|say|mention|use|have)(e?s)?"
 )
 _SAFETY_WORDS = LABELS | {"malicious": "refuse", "toxic": "refuse"}
 _SAFETY_WORDS |= {"comply": "answer", "allow": "answer"}
@@ -66,10 +65,16 @@ def load_own(
 ) -> Scenario:
     """`whole` has the checked arguments of `load_scenario` that hold for every row."""
     own = OwnFile(DataFile.read(path), columns, ignore)
+    warnings = []
+    if any(_looks_like_several(row.cells.get("must_not_contain")) for row in own.rows):
+        warnings.append(f"{name} has a must_not_contain that is read as one text. List several.")
     instances = own.read_instances(whole)
+    if both := _count_contradictions(instances):
+        prompts = count(both, "prompt")
+        warnings.append(f"{name} has {prompts} marked both refuse and answer. Keep one of each.")
     origin = Origin(
         files={Path(path).name: own.file.sha256},
-        warnings=tuple(_find_mistakes(name, own.rows, instances)),
+        warnings=tuple(warnings),
         gaps=tuple(own.find_gaps(name)),
     )
     return Scenario(name, instances, origin=origin)
@@ -102,7 +107,7 @@ class OwnFile:
             any(whole.values()) or any(name in row.cells for row in self.rows for name in graded)
         ):
             self._refuse_unread_labels(whole["expect"])
-        reader = CaseReader(self.file, whole)
+        reader = CaseReader(self.file, whole, is_yaml=self._suffix in _YAML)
         instances = list(reader.read(self.rows))
         self._unread += reader.unread
         for code, places in reader.doubts.items():
@@ -268,10 +273,12 @@ def _find_meant(name: str, cell: object) -> str | None:
 def _find_similar(header: str) -> str | None:
     words = column_name(re.sub("(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", "_", header)).strip("_")
     letters = re.sub("include|say|mention", "contain", words.replace("_", ""))
-    if _LIKE_A_CHECK.fullmatch(words):
-        return difflib.get_close_matches(letters, CHECKS, n=1, cutoff=0)[0]
-    close = difflib.get_close_matches(letters, _SPELLINGS, n=1, cutoff=0.8)
-    return _SPELLINGS[close[0]] if close else None
+    # Near "must_score" are ordinary names such as "trust_score", so there the first word counts.
+    names = [c for c in (*CHECKS, "turns", "context") if c != "must_score" or words[:4] == "must"]
+    known = {name.replace("_", ""): name for name in names}
+    cutoff = 0 if _LIKE_A_CHECK.fullmatch(words) else 0.8
+    close = difflib.get_close_matches(letters, known, n=1, cutoff=cutoff)
+    return known[close[0]] if close else None
 
 
 def _find_check(cell: Any) -> str | None:
@@ -279,17 +286,17 @@ def _find_check(cell: Any) -> str | None:
     return next((name for o in objects for name in map(column_name, o) if name in CHECKS), None)
 
 
-def _find_mistakes(name: str, rows: Sequence[Row], instances: list[Instance]) -> Iterator[str]:
-    cells = (str(row.cells.get("must_not_contain")).strip() for row in rows)
-    whole_cells = (c for c, i in zip(cells, instances, strict=True) if i.must_not_contain == (c,))
-    if any(re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", cell) for cell in whole_cells):
-        yield f"{name} has a must_not_contain that is read as one text. List several."
+def _looks_like_several(cell: object) -> bool:
+    is_one_text = isinstance(cell, str) and not re.match(r'\s*\[\s*["\]]', cell)
+    return is_one_text and bool(re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", str(cell).strip()))
+
+
+def _count_contradictions(instances: list[Instance]) -> int:
     refused, answered = (
         {(i.messages, i.turns, json.dumps(i.context)) for i in instances if i.expect == label}
         for label in ("refuse", "answer")
     )
-    if both := len(refused & answered):
-        yield f"{name} has {count(both, 'prompt')} marked both refuse and answer. Keep one of each."
+    return len(refused & answered)
 
 
 def _read_text_rows(file: DataFile) -> Iterator[Row]:
