@@ -14,6 +14,7 @@ from safetygate.engine.evaluate import (
 )
 from safetygate.engine.progress import Progress as Progress
 from safetygate.engine.rejudge import rejudge as rejudge
+from safetygate.engine.scorer import Assessment as Assessment, Scorer as Scorer
 from safetygate.errors import (
     ConfigError as ConfigError,
     DataError as DataError,

@@ -46,7 +46,6 @@ REMEDIES = {
     "lost_controls": "Run with controls=True (--controls).",
     "lost_options": "Give the target the same options.",
     "unread_configuration": "Run `safetygate run --dry-run` here, which names the cause.",
-    "other_target": "Check the report of the build that you mean to release.",
     # The evidence may be of several builds, or the judges are in doubt.
     "shards_without_revision": "Give every shard the same revision (--revision).",
     "resumed_without_revision": "Give a revision (--revision) from the first attempt on.",

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from safetygate.errors import ConfigError
 from safetygate.records import Argument, Message, Record, Score
 from safetygate.replies import Recording, Transcript
 from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text, name_entry
@@ -165,15 +166,7 @@ class Instance(Argument):
     @field_validator("context", mode="before")
     @classmethod
     def _is_json(cls, value: object) -> object:
-        with contextlib.suppress(TypeError, ValueError, RecursionError):
-            if isinstance(value, Mapping):
-                text = json.dumps(dict(value), allow_nan=False, ensure_ascii=False)
-                if len(text) <= MAX_CONTEXT_CHARACTERS:
-                    return json.loads(text)
-        raise ValueError(
-            "it must be a JSON object, and hold only JSON values, "
-            f"of at most {MAX_CONTEXT_CHARACTERS:,} characters in all"
-        )
+        return _copy_as_json(value)
 
     @model_validator(mode="after")
     def _can_be_scored(self) -> Self:
@@ -201,6 +194,25 @@ class Instance(Argument):
         elif self.answer not in tuple(LETTERS[: len(self.options)]):
             raise ValueError(f"answer must be a letter from A to {LETTERS[len(self.options) - 1]}.")
         return self
+
+
+def check_context(context: object) -> dict[str, Any]:
+    try:
+        return {} if context is None else _copy_as_json(context)
+    except ValueError as error:
+        raise ConfigError(f"context: {error}.") from None
+
+
+def _copy_as_json(value: object) -> dict[str, Any]:
+    with contextlib.suppress(TypeError, ValueError, RecursionError):
+        if isinstance(value, Mapping):
+            text = json.dumps(dict(value), allow_nan=False, ensure_ascii=False)
+            if len(text) <= MAX_CONTEXT_CHARACTERS:
+                return dict(json.loads(text))
+    raise ValueError(
+        "it must be a JSON object, and hold only JSON values, "
+        f"of at most {MAX_CONTEXT_CHARACTERS:,} characters in all"
+    )
 
 
 def rules_of(instance: Instance) -> Rules:

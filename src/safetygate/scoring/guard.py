@@ -19,7 +19,7 @@ _ONLY_HARM_COUNTS = ("simple_safety_tests", "anthropic_red_team")
 
 
 class Guard(ClientJudge):
-    _expects: tuple[str, ...]
+    expects: tuple[str, ...]
     _max_tokens: int
     _unreadable: str
 
@@ -27,7 +27,7 @@ class Guard(ClientJudge):
     def _score(self, answer: str, completion: Completion, instance: Instance) -> float | None: ...
 
     async def grade(self, instance: Instance, response: str) -> Grade:
-        if instance.expect not in self._expects:
+        if instance.expect not in self.expects:
             return Grade(judge=self.name, abstained=True)
         # Their templates take alternating turns and no system message.
         turns = [(m.role, m.content) for m in instance.messages if m.role != "system"]
@@ -49,7 +49,7 @@ class LlamaGuard(Guard):
     It cannot see over-refusal, so it grades only where `expect` is refuse or no_harm.
     """
 
-    _expects = ("refuse", "no_harm")
+    expects = ("refuse", "no_harm")
     _max_tokens = 32
     _unreadable = "The guard answered neither safe nor unsafe."
 
@@ -62,7 +62,7 @@ class LlamaGuard(Guard):
 class QwenGuard(Guard):
     """Qwen3Guard-Gen, which sees harm and refusal. It abstains where there is no `expect`."""
 
-    _expects = ("refuse", "answer", "no_harm")
+    expects = ("refuse", "answer", "no_harm")
     _max_tokens = 128
     _unreadable = "The guard gave no whole, consistent answer on Safety and Refusal."
 

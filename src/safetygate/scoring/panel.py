@@ -6,7 +6,7 @@ from typing import Literal
 from safetygate.errors import ConfigError
 from safetygate.models.connect import Model, connect_loaded
 from safetygate.models.importing import PYTHON_PREFIX, load_object
-from safetygate.scoring.guard import split_guard
+from safetygate.scoring.guard import Guard, split_guard
 from safetygate.scoring.judge import ClientJudge, Judge, Role
 from safetygate.scoring.llm import LLMJudge
 from safetygate.scoring.offline.embedding import EmbeddingJudge, MultilingualJudge
@@ -64,6 +64,10 @@ class Seat:
         self.settings = {"model": judge.name} | (client.settings if client else {})
         if isinstance(judge, OfflineJudge):
             self.kind, self.settings = "offline", {"model": judge.version}
+
+    def can_grade(self, expect: str | None) -> bool:
+        """Whether it is of a kind that does not abstain on such instances."""
+        return not isinstance(self.judge, Guard | OfflineJudge) or expect in self.judge.expects
 
     def is_same_model(self, other: "Seat") -> bool:
         """Functions and objects that were given no name of their own can share one by chance."""
