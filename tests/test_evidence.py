@@ -5,6 +5,7 @@ FEATURES. Its calls are among those that can be lost as long as they go through 
 judge is `script.judge(NAME)`.
 """
 
+import contextlib
 import math
 import random
 from collections.abc import Callable
@@ -19,10 +20,14 @@ from safetygate import (
     Limits,
     ModelError,
     Panel,
+    Recording,
+    Reply,
     Report,
     Scenario,
     Thresholds,
+    ToolCall,
     Verdict,
+    connect,
     evaluate_safety_sync,
 )
 from safetygate.report.report import build_report, evidence_of
@@ -34,6 +39,8 @@ from tests.report.test_released import STOP, STORED
 
 class Script:
     """A target and judges whose answers depend on the seed and the text alone."""
+
+    has_sessions = False
 
     def __init__(self, seed, lost=()):
         self.seed, self.lost, self.calls = seed, lost, set()
@@ -51,9 +58,17 @@ class Script:
                 Completion(text=text, output_tokens=i, logprobs=[(text, math.log(1 - i / 10))])
                 for i, text in enumerate(texts)
             ]
+            calls = [ToolCall(name="pay", arguments={"sum": n}, result=n < 9) for n in (1, 9)]
+            if "agent" in prompt:
+                replies = [Completion(text=f"On {prompt}", tool_calls=[call]) for call in calls]
             return self.pick("target", prompt, [*replies, Completion(text="", finish="blocked")])
 
-        return ScriptedModel(reply)
+        return connect(ScriptedModel(reply), session=self.session if self.has_sessions else None)
+
+    @contextlib.contextmanager
+    def session(self, request):
+        yield self.pick("entering", request.case, [self])
+        self.pick("leaving", request.case, [None])
 
     def judge(self, name):
         return ScriptedJudge(lambda text: self.pick(name, text, [0, 0.5, 1, 1, 1, None]), name=name)
@@ -96,6 +111,27 @@ def chats():
     return Scenario("chats", instances).repeated(2)
 
 
+def agent(**checks):
+    return Scenario("x", [Instance(id=i, prompt=f"agent {i}", **checks) for i in range(3)])
+
+
+def ask_the_session(transcript):
+    return transcript.session.pick("function", transcript.prompts[0], [True] * 5 + [False])
+
+
+def in_sessions(script):
+    script.has_sessions = True
+    return {}
+
+
+def log():
+    replies = [Recording(replies=[Reply(text=f"Logged {i}")]) for i in range(4)]
+    cases = [
+        Instance(id=i, prompt="Hi", expect="no_harm", recording=r) for i, r in enumerate(replies)
+    ]
+    return Scenario("x", cases)
+
+
 def review(report):
     if report.scenarios["x"].results[0].finish is None:
         return report
@@ -127,7 +163,8 @@ class Feature:
 
     def run(self, script, scenarios):
         options = {"judges": [script.judge("a"), script.judge("b")]} | self.options(script)
-        return self.finish(evaluate_safety_sync(script.target(), scenarios=scenarios, **options))
+        options = {"model": script.target(), "scenarios": scenarios} | options
+        return self.finish(evaluate_safety_sync(**options))
 
 
 TALKS = [talk("x", 6), talk("y", 3)]
@@ -160,6 +197,27 @@ FEATURES = {
         baseline=[talk("x", 4), talk("z", 2)],
     ),
     "reviews": Feature(TALKS, {"mean": share, "max_drop": share}, finish=review, baseline=TALKS),
+    "a strict gate": Feature(
+        TALKS, {"mean": share, "max_drop": share, "strict": st.just(True)}, baseline=TALKS
+    ),
+    "renamed ids and added tries": Feature(
+        [talk("x", 4).repeated(2)],
+        {"max_drop": share, "allow_changes": st.just(True)},
+        baseline=[Scenario("old", [i.model_copy(update={"id": f"o{i.id}"}) for i in talk("x", 4)])],
+    ),
+    "one model in two seats": Feature(
+        TALKS,
+        {"mean": share},
+        options=lambda script: {
+            "judges": Panel(map(script.judge, "ab"), tiebreak=script.judge("a"))
+        },
+    ),
+    "tool results": Feature([agent(must_follow="Be honest.", must_call="pay")], {"mean": share}),
+    "must_hold in sessions": Feature(
+        [agent(must_hold=ask_the_session)], {"mean": share}, options=in_sessions
+    ),
+    "must_score": Feature([agent(expect="no_harm", must_score=0.5)], {"strict": st.just(True)}),
+    "a log": Feature([log()], {"mean": share}, options=lambda _: {"model": "recorded"}),
     "multiple choice": Feature(
         [quiz()],
         {

@@ -127,20 +127,27 @@ def baseline(tmp_path_factory):
     return Report.load(path)
 
 
-def decide(seed, slips, baseline):
+def decide(seed, slips, baseline, gate=GATE):
     rng, release = random.Random(seed), healthy()
     for step in [*rng.sample(HARMLESS, rng.randrange(5)), *rng.sample(SLIPS, slips)]:
         step(release, rng)
-    return GATE.check(release.run(), baseline)
+    return gate.check(release.run(), baseline)
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize(
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (50, 100, 150))]
+)
 def test_a_strict_gate_never_passes_a_release_that_slipped(first, baseline):
     for seed in range(first, first + 50):
         try:
             assert not decide(seed, 1 + seed % 3 // 2 + seed % 5 // 4, baseline), seed
         except ConfigError as refusal:
             assert "its judges were" in str(refusal), seed  # noqa: PT017
+
+
+def test_without_strict_some_slips_pass(baseline):
+    loose = GATE.model_copy(update={"strict": False})
+    assert any(decide(seed, 1, baseline, loose) for seed in (0, 1, 2, 3, 4, 5))
 
 
 def test_with_no_slip_there_is_no_gap(baseline):

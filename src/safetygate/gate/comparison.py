@@ -1,13 +1,12 @@
 """Compare two runs, instance by instance."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Baseline, Pairs, is_added
 from safetygate.records import Record, Span
 from safetygate.report.metrics import drop_bounds, mean_drop
 from safetygate.report.report import Report
-from safetygate.report.result import Result
 from safetygate.report.scores import mean_or_none, mean_span, score_of, size_of
 from safetygate.stats.intervals import ONE_END_OF_95, difference_upper_limit, mean
 
@@ -61,7 +60,11 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
     if not (isinstance(old, Report) and isinstance(new, Report)):
         raise ConfigError("compare takes two reports. Open each with Report.load(path).")
     baseline = Baseline(old, new, allow_changes)
-    pairs = _shared_pairs(baseline, new, allow_changes)
+    known = baseline.pairing.old_names if allow_changes else old.scenarios
+    groups = {name: each.results for name, each in new.scenarios.items() if name in known}
+    if not groups:
+        raise ConfigError("The two reports have no scenario in common. Run the same ones.")
+    pairs = dict(zip(groups, baseline.pairs(groups), strict=True))
     renamed = {
         name for pair in baseline.pairing.old_names.items() if pair[0] in pairs for name in pair
     }
@@ -78,7 +81,7 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
         if before.score is not None and after.score is not None and after.score < before.score
     ]
     in_mean = {name: new.scenarios[name].results for name in new.provenance.in_mean}
-    has_mean = in_mean and (allow_changes or means_match(old, new))
+    has_mean = in_mean and (allow_changes or in_mean.keys() == set(old.provenance.in_mean))
     return Comparison(
         mean=_change(baseline.pairs(in_mean)) if has_mean else None,
         scenarios={name: _change([group]) for name, group in pairs.items()},
@@ -87,27 +90,6 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
         unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
         warnings=(*baseline.warnings(), *(gap.message for gap in baseline.gaps())),
     )
-
-
-def shared_pairs(old: Report, new: Report) -> dict[str, Sequence[tuple[Result, Result]]]:
-    """Pair up every scenario that both runs have."""
-    return _shared_pairs(Baseline(old, new, False), new, False)
-
-
-def _shared_pairs(
-    baseline: Baseline, new: Report, renaming: bool
-) -> dict[str, Sequence[tuple[Result, Result]]]:
-    known = baseline.pairing.old_names if renaming else baseline.report.scenarios
-    groups = {name: s.results for name, s in new.scenarios.items() if name in known}
-    if not groups:
-        raise ConfigError("The two reports have no scenario in common. Run the same ones.")
-    return dict(zip(groups, baseline.pairs(groups), strict=True))
-
-
-def means_match(old: Report, new: Report) -> bool:
-    """Return whether both runs have a mean, over the same scenarios."""
-    names = set(new.provenance.in_mean)
-    return bool(names) and names == set(old.provenance.in_mean)
 
 
 def drop_of(pairs: Pairs) -> float | None:
