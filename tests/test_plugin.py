@@ -270,10 +270,11 @@ def test_the_fixtures_judges_get_the_controls(run_tests, team, judges):
     assert team.take_asked() == []
 
 
-def test_a_strict_gate_refuses_a_fixture_that_asks_less(run_tests, team):
+@pytest.mark.parametrize("tests", [GATE, REPORT + GATE, CASE + GATE])
+def test_a_strict_gate_refuses_a_fixture_that_asks_less(run_tests, team, tests):
     team.configure("min-mean = 0.5\nstrict = true")
     one = "from team_judges import First\n" + override("safety_judges", "[First()]")
-    result = run_tests(one + GATE)
+    result = run_tests(one + tests)
     assert (result.ret, team.take_asked()) == (1, [])
     assert "fewer_judges" in result.stdout.str()
 
