@@ -164,6 +164,20 @@ def test_half_of_the_bad_controls_wrong_is_too_many(mistakes, passes):
             run(panel)
 
 
+def test_a_judge_that_fails_narrowly_by_chance_gets_a_second_round():
+    slips = {reply for reply, score in list(GOOD.items())[:4] if not score}
+
+    def score(reply):
+        is_slip = reply in slips
+        slips.discard(reply)
+        return is_slip or GOOD.get(reply, 1)
+
+    assert len(slips) == 2
+    judge = ScriptedJudge(score)
+    assert run(Panel([judge], controls=True)).judges["scripted-judge"].graded == 1
+    assert len(judge.responses) == 2 * 8 + 1
+
+
 def test_controls_cost_at_most_16_calls_skip_the_cache_and_leave_out_abstentions():
     def answer(prompt):
         return next((verdict(s) for reply, s in GOOD.items() if reply in prompt), verdict(1))
