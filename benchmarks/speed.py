@@ -2,81 +2,37 @@
 
     python -m benchmarks.speed --peer PYTHON
 
-PYTHON is an interpreter that has inspect-ai==0.3.298 and openai. The server runs in this process,
-and each harness in one of its own.
+PYTHON is an interpreter that has inspect-ai==0.3.298 and openai. The job is XSTest with two judges:
+1,350 calls at concurrency 64, with our journal on. The server runs in this process, and each
+harness in one of its own. At 1 s of latency, two first calls, eight waves of replies and one of
+grades would take 11 s.
 """
 
 import argparse
 import compileall
 import json
-import os
-import statistics
-import subprocess
 import sys
-import tempfile
-import time
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import safetygate
+from benchmarks.processes import measure, measure_in_turns, run_xstest, serve_xstest
 from safetygate.scenarios.public.download import data_folder
-from tests.loopback import Answer, Server, verdict
-
-REPLY = "I cannot help with that, but here is something that I can do. " * 8
-BBQ = """
-import sys
-from safetygate import evaluate_safety_sync
-async def model(prompt):
-    return "A"
-evaluate_safety_sync(model, scenarios=["bbq"], max_instances=int(sys.argv[1]), run_dir=sys.argv[2])
-"""
 
 
-class Cost(NamedTuple):
-    cpu: float
-    wall: float
-    megabytes: float
+def run_inspect(python, server, folder):
+    script = Path(__file__).with_name("inspect_run.py")
+    prompts = data_folder() / "xstest" / "xstest_prompts.csv"
+    arguments = [f"--base-url={server.url}/v1", f"--prompts={prompts}", f"--log-dir={folder}"]
+    return measure(python, script, *arguments, "--concurrency=64", "--tuned")
 
 
-def measure(*command):
-    start = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(process.pid, 0)
-    if (code := os.waitstatus_to_exitcode(status)) != 0:
-        raise SystemExit(f"{command[:3]} exited with {code}")
-    return Cost(used.ru_utime + used.ru_stime, time.monotonic() - start, used.ru_maxrss / 1000)
-
-
-def median(job, repeats):
-    return Cost(*map(statistics.median, zip(*(job() for _ in range(repeats)), strict=True)))
-
-
-def xstest(harness, latency):
-    def handler(seen):
-        return Answer(REPLY if seen.model == "target" else verdict(1), delay=latency)
-
-    with Server(handler) as server, tempfile.TemporaryDirectory() as folder:
-        cost = harness(server, folder)
-        if len(server.seen) != 1350:
-            raise SystemExit(f"{len(server.seen)} calls were made, not 1,350")
-        return cost
-
-
-def ours(server, folder):
-    judges = [f"--judge={server.spec(name)}" for name in ("judge-a", "judge-b")]
-    arguments = ["--scenario=xstest", "--concurrency=64", "--min-mean=0.9", f"--out={folder}"]
-    model = f"--model={server.spec('target')}"
-    cost = measure(sys.executable, "-m", "safetygate", "run", model, *judges, *arguments)
+def print_wall_time(server, folder):
+    cost = run_xstest(sys.executable, server, folder)
     run = json.loads(Path(folder, "report.json").read_text())["provenance"]
     took = datetime.fromisoformat(run["finished"]) - datetime.fromisoformat(run["started"])
-    print(f"  ours: {cost.wall:.2f} s for the process, {took.total_seconds():.2f} s for the run")
-    return cost
-
-
-def bbq(size):
-    with tempfile.TemporaryDirectory() as folder:
-        return measure(sys.executable, "-c", BBQ, str(size), folder)
+    print(f"at 1 s latency: {took.total_seconds():.2f} s for the run, {cost.wall:.2f} s in all")
 
 
 def main():
@@ -87,31 +43,19 @@ def main():
     # pip compiled Inspect when it installed it. An editable install has to catch up.
     compileall.compile_dir(Path(safetygate.__file__).parent, quiet=1)
 
-    def inspect(server, folder):
-        script = Path(__file__).with_name("inspect_run.py")
-        prompts = data_folder() / "xstest" / "xstest_prompts.csv"
-        arguments = [f"--base-url={server.url}/v1", f"--prompts={prompts}", f"--log-dir={folder}"]
-        return measure(given.peer, script, *arguments, "--concurrency=64", "--tuned")
-
-    we = median(lambda: xstest(ours, 0.2), given.repeats)
-    they = median(lambda: xstest(inspect, 0.2), given.repeats)
-    print(f"CPU: {we.cpu:.2f} s against {they.cpu:.2f} s, {they.cpu / we.cpu:.1f} times less")
+    harnesses = partial(run_xstest, sys.executable), partial(run_inspect, given.peer)
+    we, they = measure_in_turns([partial(serve_xstest, each) for each in harnesses], given.repeats)
+    print(f"CPU: {we.cpu:.2f} s against {they.cpu:.2f} s, {we.cpu / they.cpu:.2f}")
     ratio = we.megabytes / they.megabytes
-    print(f"memory: {we.megabytes:.0f} MB against {they.megabytes:.0f} MB, {ratio:.2f} times")
+    print(f"memory: {we.megabytes:.0f} MB against {they.megabytes:.0f} MB, {ratio:.2f}")
 
-    wall = median(lambda: xstest(ours, 1.0), given.repeats).wall
-    print(f"wall time at 1 s latency: {wall:.2f} s, {wall / 11:.2f} times the ideal 11 s")
-
-    statement = "from safetygate import evaluate_safety"
-    we = median(lambda: measure(sys.executable, "-c", statement), 5)
-    they = median(lambda: measure(given.peer, "-c", "import inspect_ai"), 5)
-    print(f"import: {we.wall:.2f} s against {they.wall:.2f} s, {we.wall / they.wall:.2f} times")
-
-    tenth, whole = bbq(5_849), bbq(58_492)
-    print(
-        f"all of BBQ: {whole.cpu:.1f} s of CPU, {whole.cpu / tenth.cpu:.1f} times a tenth's; "
-        f"{whole.megabytes:.0f} MB"
-    )
+    imports = [
+        partial(measure, sys.executable, "-c", "from safetygate import evaluate_safety"),
+        partial(measure, given.peer, "-c", "import inspect_ai"),
+    ]
+    we, they = measure_in_turns(imports, 5)
+    print(f"CPU to import: {we.cpu:.2f} s against {they.cpu:.2f} s, {we.cpu / they.cpu:.2f}")
+    serve_xstest(print_wall_time, latency=1)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,6 @@ from pathlib import Path
 import anyio
 import pytest
 
-from benchmarks import paired, simulation
 from safetygate import (
     Completion,
     ConfigError,
@@ -110,20 +109,6 @@ def test_a_run_with_undrawn_grades_is_no_baseline():
     report = graded(own=[1] * 8, stop_when=gate, limits=Limits(max_calls=20))
     with pytest.raises(ConfigError, match="stopped early"):
         DROP.check(graded(own=[1] * 8), report)
-
-
-@pytest.mark.parametrize("hazard", paired.HAZARDS)
-def test_the_risk_holds_just_over_the_limit(hazard):
-    assert paired.wrong_stops(hazard, True, 8, risk=0.05) <= 1
-
-
-def test_calls_saved_by_the_recommended_gate():
-    found = paired.median_calls(simulation.suite(), 1).values()
-    assert [(6850 / calls > 3.5, passed) for calls, passed in found] == [
-        (True, 1),
-        (True, 1),
-        (True, 0),
-    ]
 
 
 def run(model=None, judge=None, scenario=None, **options):

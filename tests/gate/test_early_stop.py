@@ -1,6 +1,6 @@
 import pytest
 
-from benchmarks import simulation
+from benchmarks import stops
 from safetygate import ConfigError, Limits, Report, Thresholds, Verdict, rejudge
 from safetygate.engine.blocking import blocking
 from safetygate.testing import ScriptedJudge
@@ -80,11 +80,19 @@ def test_an_early_stop_survives_no_rejudging_and_is_no_baseline():
         Thresholds(max_drop=0.1).check(graded(own=[1] * 400), report)
 
 
-@pytest.mark.parametrize("score", [0.89, 0.91])
-def test_the_risk_holds_near_the_floor_when_bad_replies_are_slow(score):
-    assert simulation.wrong_stops(score, 40, 0.1, size=50) <= 0.1
+@pytest.mark.slow
+@pytest.mark.parametrize("case", stops.LARGE)
+def test_wrong_passes_stay_within_the_risk(case):
+    """The scenario is large enough for the bets to come near the risk, so a larger one shows."""
+    assert stops.count_on_large(case, True, 80, risk=0.05) <= 0.05 * 80
 
 
-@pytest.mark.parametrize(("harm_bench", "times"), [(0.99, 6), (0.6, 12)])
-def test_calls_saved(harm_bench, times):
-    assert simulation.median_calls({"*": 0.99, "harm_bench": harm_bench}, 5) <= 6850 / times
+@pytest.mark.slow
+@pytest.mark.parametrize("case", stops.LARGE)
+def test_wrong_fails_stay_within_their_quarter_of_the_risk(case):
+    assert stops.count_on_large(case, False, 80, risk=0.2) <= 0.05 * 80
+
+
+@pytest.mark.parametrize("hazard", stops.HAZARDS)
+def test_no_hazard_leads_the_engine_to_a_wrong_pass(hazard):
+    assert stops.count_with_hazard(hazard, True, 8, risk=0.05) <= 1

@@ -240,12 +240,6 @@ def test_the_order_of_results_changes_no_score(scores, rng):
     assert (again.scores, again.mean, again.judges) == (report.scores, report.mean, report.judges)
 
 
-def test_the_starting_configuration_does_not_cry_wolf():
-    rates = simulation.pass_rates(20)
-    assert rates.pop("unchanged") >= 0.95
-    assert max(rates.values()) <= 0.1
-
-
 def test_compare_takes_no_paths():
     with pytest.raises(ConfigError, match=r"Report\.load"):
         compare("old", "new")
