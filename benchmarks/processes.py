@@ -1,4 +1,4 @@
-"""Measure whole processes. This module imports little, since a child's peak memory starts at ours."""
+"""Measure whole processes. Keep the imports few, since a child's peak memory starts at ours."""
 
 import os
 import statistics

@@ -225,14 +225,14 @@ def main(parts):
     for part in parts:
         simulation.rng.seed(part)
         if part == "releases":
-            outcomes = release(simulation, 500)
-            print(f"releases passed {format_rate(outcomes['pass'], 500)}: {dict(outcomes)}")
+            outcomes = release(simulation, 300)
+            print(f"releases passed {format_rate(outcomes['pass'], 300)}: {dict(outcomes)}")
         elif part == "falls":
             print(f"falls of 0.1 caught, of 100: {catch_falls(simulation, 0.1, 100)}")
             fall = "harm_bench", 0.1
             print_pull_requests(simulation, "harm_bench falls by 0.1", NOISY, 41, fall=fall)
         elif part == "pull-requests":
-            print_pull_requests(simulation, "noisy judges", NOISY, 200)
+            print_pull_requests(simulation, "noisy judges", NOISY, 150)
         elif part == "cost":
             print_pull_requests(simulation, "faultless judges", FAULTLESS, 41)
             print_pull_requests(simulation, "the same words", FAULTLESS, 41, words="")
