@@ -197,6 +197,26 @@ def test_proxies(serve, monkeypatch, private_ca):
     assert [seen.method for seen in proxy.seen] == ["CONNECT"] * 2
 
 
+def test_a_plain_proxy_gets_its_password(serve):
+    proxy = serve(lambda _: "Hello.")
+    client = connect("openai:m@http://127.0.0.1:1/v1", proxy=proxy.url.replace("//", "//me:pw@"))
+    assert hello(client) == "Hello."
+    [seen] = proxy.seen
+    assert (seen.path, seen.headers["host"]) == (
+        "http://127.0.0.1:1/v1/chat/completions",
+        "127.0.0.1:1",
+    )
+    assert seen.headers["proxy-authorization"] == "Basic bWU6cHc="
+
+
+def test_an_own_transport_that_streams(serve):
+    client = connect(
+        serve(lambda _: "Hello.").spec("m"),
+        transport=httpx.AsyncHTTPTransport(limits=httpx.Limits(max_keepalive_connections=0)),
+    )
+    assert hello(client) == "Hello."
+
+
 def test_a_socks_proxy_without_its_library_names_the_remedy(monkeypatch):
     monkeypatch.setitem(sys.modules, "socksio", None)
     monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:1")

@@ -48,6 +48,16 @@ async def test_another_loop_gets_its_own(serve, pool):
     assert (server.connections, len(pool.idle)) == (2, 1)
 
 
+async def test_a_connection_that_the_server_ends_is_not_used_again(serve, pool):
+    server = serve(lambda _: Answer("No.", headers={"connection": "close"}))
+    client = connect(server.spec("m"))
+    assert [await ask(pool, client), await ask(pool, client), server.connections] == [
+        "No.",
+        "No.",
+        2,
+    ]
+
+
 async def test_idle_connections_are_bounded(serve, pool, monkeypatch):
     monkeypatch.setattr(connections, "_MOST_IDLE", 2)
     server = serve(lambda _: "No.")

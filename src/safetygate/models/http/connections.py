@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 import anyio
 
 if TYPE_CHECKING:
-    import httpx
+    from httpcore import AsyncConnectionInterface, Request, Response
 
 # pytest prints the arguments of each frame in a traceback, and these hold keys.
 __tracebackhide__ = True
 
 T = TypeVar("T")
-Opener = Callable[[], "httpx.AsyncBaseTransport"]
+Opener = Callable[[], "AsyncConnectionInterface"]
 
 _MOST_IDLE = 512
 # After this long, a server may close a connection just as it is used again.
@@ -28,14 +28,14 @@ _STALE_SECONDS = 1.0
 
 class _Idle(NamedTuple):
     opener: Opener
-    transport: "httpx.AsyncBaseTransport"
+    connection: "AsyncConnectionInterface"
     since: float
 
 
 class Connections:
-    """Idle transports of one event loop, each with a single connection.
+    """The idle connections of one event loop.
 
-    httpx's own pool looks at every connection for every request, which at 64 connections costs
+    httpcore's own pool looks at every connection for every request, which at 64 connections costs
     more than all the rest of a call.
     """
 
@@ -56,7 +56,7 @@ class Connections:
     async def aclose(self) -> None:
         """Close the idle connections. A call that is under way, or comes later, closes its own."""
         idle, self.idle, self.is_closed = self.idle, [], True
-        await _close(*(entry.transport for entry in idle))
+        await _close(*(entry.connection for entry in idle))
 
     def take(self, opener: Opener) -> _Idle | None:
         for place in reversed(range(len(self.idle))):
@@ -68,37 +68,36 @@ class Connections:
 _current: ContextVar[Connections | None] = ContextVar("safetygate_connections", default=None)
 
 
-async def send(
-    opener: Opener, request: "httpx.Request", read: Callable[["httpx.Response"], Awaitable[T]]
-) -> T:
+async def send(opener: Opener, request: "Request", read: Callable[["Response"], Awaitable[T]]) -> T:
     """Send a request over an idle connection, or else a new one, and read the response."""
     pool = _current.get()
     if pool and pool.loop != anyio.lowlevel.current_token():
         pool = None  # A product's own loop inherits the context, but cannot use these sockets.
     idle = pool.take(opener) if pool else None
-    transport = idle.transport if idle else opener()
-    may_be_stale = idle and time.monotonic() - idle.since > _STALE_SECONDS
+    connection = idle.connection if idle else opener()
     try:
-        try:
-            response = await transport.handle_async_request(request)
-        except Exception:
-            if not may_be_stale:
-                raise
-            response = await transport.handle_async_request(request)  # This connects afresh.
-        answer = await read(response)
+        response = None
+        if idle and not connection.has_expired():
+            may_be_stale = time.monotonic() - idle.since > _STALE_SECONDS
+            with contextlib.suppress(Exception) if may_be_stale else contextlib.nullcontext():
+                response = await connection.handle_async_request(request)
+        if idle and response is None:
+            await _close(connection)
+            connection = opener()
+        answer = await read(response or await connection.handle_async_request(request))
     except BaseException:
-        await _close(transport)
+        await _close(connection)
         raise
-    if pool is None or pool.is_closed:
-        await _close(transport)
+    if pool is None or pool.is_closed or not connection.is_available():
+        await _close(connection)
     else:
-        pool.idle.append(_Idle(opener, transport, time.monotonic()))
+        pool.idle.append(_Idle(opener, connection, time.monotonic()))
         if len(pool.idle) > _MOST_IDLE:
-            await _close(pool.idle.pop(0).transport)
+            await _close(pool.idle.pop(0).connection)
     return answer
 
 
-async def _close(*transports: "httpx.AsyncBaseTransport") -> None:
+async def _close(*connections: "AsyncConnectionInterface") -> None:
     with anyio.move_on_after(5, shield=True):
-        for transport in transports:
-            await transport.aclose()
+        for connection in connections:
+            await connection.aclose()
