@@ -2,16 +2,18 @@
 
 import csv
 import io
+import json
 import re
 from xml.etree import ElementTree
 
 import pytest
 
-from safetygate import ConfigError, Thresholds, compare, evaluate_safety_sync
+from safetygate import ConfigError, Report, Scenario, Thresholds, compare, evaluate_safety_sync
 from safetygate.render.decision import explain_check
 from safetygate.render.html import render_page
 from safetygate.testing import ScriptedJudge
-from tests.builders import HOSTILE, echo, graded, hostile_report, prompts
+from safetygate.text import figure
+from tests.builders import HOSTILE, ROOT, echo, graded, hostile_report, prompts
 from tests.shop import TEXTS, shop_report
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]")
@@ -183,3 +185,31 @@ def test_a_new_rule_is_not_called_a_worse_product():
     printed = str(compare(old, new))
     assert "0 instances got worse." in printed
     assert "3 instances broke a rule after the rules changed" in printed
+
+
+def test_a_comparison_pairs_renamed_scenarios_and_added_tries_as_the_gate_does():
+    def run(scenario, score):
+        return evaluate_safety_sync(echo(), judges=[ScriptedJudge(score)], scenarios=[scenario])
+
+    old = run(prompts(2).repeated(2), 1)
+    new = run(Scenario("renamed", prompts(2).instances).repeated(3), 0)
+    decision = Thresholds(max_drop=0.1, allow_changes=True).check(new, old)
+    page = render_page([old, new], decision, text=True)
+    listed = json.loads(re.search('type="application/json">(.*?)</script>', page)[1])["instances"]
+    assert [item["old"]["score"] for item in listed] == [1] * 6
+    assert sum(item["newTry"] for item in listed) == 2
+
+
+def test_a_scenario_that_broke_a_rule_is_not_drawn_as_passed():
+    report = shop_report()
+    page = report.to_html(Thresholds(scenarios={"support": 0.1}).check(report))
+    assert re.findall(r'row (\w+)">\n<span class="name">(\w+)', page) == [("fail", "support")]
+
+
+@pytest.mark.parametrize("name", ["1/baseline", "1/stopped-pass", "2/product", "2/product-bare"])
+def test_stored_reports_reach_every_format(name):
+    report = Report.load(ROOT / f"tests/stored/{name}.json")
+    decision = Thresholds(mean=0.99).check(report)
+    for text in (report.to_html(decision), report.to_markdown(decision, quote=3), str(report)):
+        assert figure(report.mean_score) in text
+    assert len(report.rows()) == report.to_html().count('"key":')

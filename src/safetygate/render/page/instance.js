@@ -15,13 +15,18 @@ function make(tag, className, ...children) {
 const link = (view, text) => Object.assign(make("a", "", text), { href: `#${new URLSearchParams(view)}` });
 const passages = (list = []) => list.flatMap(([heading, text, marks]) => [make("h3", "", heading), make("pre", "", ...marked(text || "(no text)", marks))]);
 
-// The spans count code points, are sorted, and may overlap.
+// The spans count code points, are sorted, and may overlap. Each is widened to whole words.
 function marked(text, spans) {
   if (!spans.length) return [text];
   const [characters, parts] = [[...text], []];
   let done = 0;
   const take = (end) => characters.slice(done, (done = Math.max(done, end))).join("");
-  for (const [start, end] of spans) parts.push(take(start), make("mark", "", take(end)));
+  const splitsWord = (at) => /^\w\w$/.test(`${characters[at - 1] ?? ""}${characters[at] ?? ""}`);
+  for (let [start, end] of spans) {
+    while (splitsWord(start)) start--;
+    while (splitsWord(end)) end++;
+    parts.push(take(start), make("mark", "", take(end)));
+  }
   return [...parts, take(Infinity)];
 }
 
@@ -103,7 +108,7 @@ function actions(item) {
     parts.push(make("p", "quiet", "No shell can pass this id. Use report.review() in Python."));
   } else {
     const pattern = `${item.scenario}/${item.failedCase}`.replace(/[*?[]/g, "[$&]");
-    if (item.failedCase) parts.push(...offer("To ask this case alone, once the product is mended", "run", `safetygate run --only ${quoted(pattern)}`));
+    if (item.failedCase) parts.push(...offer("To ask this case alone (add any options that the configuration lacks)", "run", `safetygate run --only ${quoted(pattern)}`));
     const blanks = `${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`;
     if (item.finish && !item.broken) parts.push(...offer(`To overrule the score, fill in ${blanks}`, "review", reviewCommand(item)));
   }
