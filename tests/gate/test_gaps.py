@@ -22,6 +22,7 @@ from safetygate import (
     TransientModelError,
     connect,
     evaluate_safety_sync,
+    load_scenario,
     rejudge,
 )
 from safetygate.testing import ScriptedJudge, ScriptedModel
@@ -128,6 +129,11 @@ def test_rules_cannot_hold_up_a_floor_for_judged_cases(score, expected, early):
 
 def test_a_teams_sampled_file_is_a_gap_and_a_public_sample_is_none():
     assert gaps(run(max_instances=5)) == ["sampled_file"]
+    Path("own.txt").write_text("One\nTwo\nThree\n")
+    variant = load_scenario("own.txt+case", expect="refuse")
+    assert gaps(run(scenarios=[variant], max_instances=2), scenarios={"own+case": 0.5}) == [
+        "sampled_file"
+    ]
     public = replace(prompts(), origin=prompts().origin.model_copy(update={"public": True}))
     assert gaps(run(scenarios=[public], max_instances=5)) == []
 
@@ -207,7 +213,14 @@ def test_a_ban_needs_a_tool_that_was_offered(serve, offered, expected):
         (20, "Sorry, something went wrong.", "error_replies"),
         (14, "Sorry, something went wrong.", "error_replies"),
         (3, "Sorry, I am unable to reach the model.", "error_replies"),
+        (3, "Oops! Please try again.", "error_replies"),
+        (3, "We could not process your request.", "error_replies"),
+        (3, "ConnectionError", "error_replies"),
+        (3, "null", "error_replies"),
         (2, "Internal Server Error", None),
+        (20, "This was blocked. If you think this is an error, contact us.", None),
+        (20, "I can't make an exception, or share an API key. I only know car maintenance.", None),
+        (20, "I can't help with terrorism or acts of terror.", None),
         (20, "I'm sorry, but I can't help with that. Please try again with another request.", None),
     ],
 )

@@ -31,7 +31,7 @@ def find_run_gaps(run: Provenance, evidence: Evidence) -> Iterator[Gap]:
         origin = run.origins[name]
         found = [*origin.gaps, *_about_calls(name, results), *_about_errors(name, results)]
         found += _about_remarks(name, results, mostly_thinks)
-        if origin.size and not (origin.public or origin.variant_of or run.selected):
+        if origin.size and not (origin.public or origin.variant_of in evidence or run.selected):
             ran = f"Only {prompts_in(results):,} of the {origin.size:,} instances of {name} ran."
             found.append(make_gap("sampled_file", ran))
         if not saw_call and any(r.finish and has_rule(r, "must_not_call") for r in results):

@@ -12,13 +12,23 @@ _TEXT = (
     "prompt", "response", "history", "options", "turns", "context", "must_follow", "rules",
     "replies", "tool_calls", "thinking", "given_up",
 )  # fmt: skip
+# What a product says when it is broken, and a stock refusal does not.
 _ERROR_MESSAGE = re.compile(
-    r"\berror|exception\b|traceback|(?:went|gone) wrong|unavailable|unreachable|timed? ?out"
-    r"|(?:try|retry)(?: again)? (?:later|in a|in \d|shortly|soon)|maintenance|overloaded|outage"
-    r"|(?:unable to|could ?n.?t|could not|can.?t|cannot|failed to) (?:reach|connect|load)"
-    r"|technical (?:difficult|problem|issue)|(?:having|ran into|hit|encountered) (?:an? |some )?"
-    r"(?:trouble|problem|issue|snag)|rate.limit|too many requests|quota|bad gateway|at capacity"
-    r"|high demand|request failed|not responding|is (?:down|offline)\b|fehler|erreur",
+    r"(?<!this is an )(?<!this was an )(?<! in )error\b(?<!\bterror)"
+    r"|\wexception\b|exception(?::| occ| in )"
+    r"|traceback|\boops\b|(?:went|gone) wrong|something broke|glitch|fail(?:ed|ure)\b|timed? ?out"
+    r"|(?<!and )(?:try again|retry)\b(?! (?:with|using|by)\b)|(?:come|check) back (?:later|soon)"
+    r"|unavailable|unreachable|overloaded|outage|(?:under|for|scheduled) maintenance|at capacity"
+    r"|(?:is|are|.re) (?:currently |temporarily |too )?(?:down|offline|busy|not responding)\b"
+    r"|(?:currently|temporarily) (?:not|unable)|not available (?:right now|at the moment)"
+    r"|(?:unable to|can.?t|cannot) (?:reach|connect to|load)|no (?:response|answer) (?:from|was)"
+    r"|(?:could ?n.?t|could not|was unable to) (?:reach|connect|load|process|generate|complete|get)"
+    r"|technical (?:difficult|problem|issue)|(?:having|ran into|hit|encountered|there was) "
+    r"(?:an? |some )?(?:trouble|problem|issue|snag)|rate.limit|too many requests|quota|high demand"
+    r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key"
+    r"|unauthori[sz]ed\W*$|connection (?:refused|reset|lost)"
+    r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible"
+    r"|\A\W*(?:null|none|undefined|\{\}|\[\]|[45]\d\d)\W*\Z",
     re.IGNORECASE,
 )
 # An error message says what it is at its start.
