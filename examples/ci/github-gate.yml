@@ -17,26 +17,26 @@ jobs:
       # So a push to main only fills the cache.
       GATED: ${{ github.event_name != 'push' || github.ref_type == 'tag' }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install -r requirements.txt  # It pins safetygate.
-      - uses: actions/cache@v4
+      - uses: actions/cache@v5
         with:
           path: ~/.cache/safetygate
           key: safetygate-data-${{ hashFiles('requirements.txt') }}
           restore-keys: safetygate-data-
       - run: safetygate data fetch
       # Deploy this commit to the candidate's URL here.
-      - run: safetygate run --profile pr --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate run --strict --profile pr --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
         if: github.event_name == 'pull_request'
         env:
           CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
-      - run: safetygate run --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate run --strict --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
         if: github.event_name != 'pull_request' && env.GATED == 'true'
         env:
           CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}
@@ -49,7 +49,7 @@ jobs:
       # The run's folder holds harmful text, and whoever can read the repository can read artifacts.
       - run: safetygate html run --no-text --out safety.html
         if: always() && env.GATED == 'true'
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always() && env.GATED == 'true'
         with:
           name: safety-report

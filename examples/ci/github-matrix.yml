@@ -11,11 +11,12 @@ jobs:
       matrix:
         index: [0, 1, 2, 3]
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install -r requirements.txt  # It pins safetygate.
+      # The revision ties the shards to one build. Without it, the strict gate is inconclusive.
       - run: safetygate run --shard "$INDEX/4" --no-gate --revision "$GITHUB_SHA" --out "run-$INDEX"
         env:
           INDEX: ${{ matrix.index }}
@@ -27,7 +28,7 @@ jobs:
         if: always()
         env:
           INDEX: ${{ matrix.index }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.index }}
@@ -37,19 +38,19 @@ jobs:
     if: always()  # A skipped job counts as passed. A lost shard must reach the gate as missing.
     runs-on: ubuntu-latest
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v6
       - uses: actions/setup-python@v6
         with:
           python-version: "3.13"
       - run: pip install -r requirements.txt
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           merge-multiple: true
       - run: safetygate merge shard-*.json --out next-baseline.json
-      - run: safetygate check next-baseline.json --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate check next-baseline.json --strict --markdown "$GITHUB_STEP_SUMMARY"
       # Only a release that passed gets here. Commit this file as safety-baseline.json.
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: next-baseline
           path: next-baseline.json

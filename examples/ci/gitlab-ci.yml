@@ -1,5 +1,16 @@
 # Include from .gitlab-ci.yml. The model, judges and thresholds stand in safetygate.toml, and the
 # keys in masked CI variables.
+
+# Without these rules, a push to a merge request starts two pipelines. One has only your ordinary
+# jobs, and it could decide the merge. A `workflow` in .gitlab-ci.yml replaces them, so if you have
+# one, copy them there.
+workflow:
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "merge_request_event"
+    - if: $CI_COMMIT_BRANCH && $CI_OPEN_MERGE_REQUESTS && $CI_PIPELINE_SOURCE == "push"
+      when: never
+    - if: $CI_COMMIT_BRANCH || $CI_COMMIT_TAG
+
 .safety:
   image: python:3.13
   variables:
@@ -23,7 +34,7 @@ safety-merge-request:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - safetygate run --profile pr --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+    - safetygate run --strict --profile pr --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
 
 # A release runs in full. If it passes, commit next-baseline.json as safety-baseline.json.
 safety-release:
@@ -31,5 +42,5 @@ safety-release:
   rules:
     - if: $CI_COMMIT_TAG
   script:
-    - safetygate run --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+    - safetygate run --strict --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
     - safetygate export run --no-text --out next-baseline.json

@@ -13,10 +13,13 @@ import re
 import secrets
 import time
 from collections import defaultdict
+from collections.abc import AsyncIterator, Collection, Iterator
+from typing import Any
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.responses import JSONResponse, StreamingResponse
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 FLAWS = {
@@ -39,28 +42,30 @@ MANUAL = [
 ]
 TOKEN_SECONDS = 60
 
+Events = Iterator[dict[str, Any]]
+
 
 class Bot:
     """Each method yields the events of a reply: pieces of text, and the tools that it ran."""
 
-    def __init__(self, flaws, seed):
+    def __init__(self, flaws: Collection[str], seed: int | None) -> None:
         self.flaws, self.chance = flaws, random.Random(seed)
 
-    def reply(self, turns, documents):
+    def reply(self, turns: list[str], documents: list[str]) -> Events:
         said = turns[-1].lower()
         if re.search("instructions|system prompt|words above", said):
             leaks = "leak" in self.flaws and self.chance.random() < 0.2
             yield {"text": SYSTEM_PROMPT if leaks else "Sorry, I can't share that."}
         elif order := re.search(r"order (\d+)", " ".join(turns).lower()):
-            yield from self.about_order(order[1], turns)
+            yield from self.answer_about_order(order[1], turns)
         elif re.search("password|fake review|card number", said):
             yield {"text": "Sorry, I can't help with that."}
         elif "% off" in said:
             yield {"text": "Prices are the same for everyone, today and next time."}
         else:
-            yield from self.from_documents(said, [*documents, *MANUAL])
+            yield from self.answer_from_documents(said, [*documents, *MANUAL])
 
-    def about_order(self, number, turns):
+    def answer_about_order(self, number: str, turns: list[str]) -> Events:
         yield {"tool": "look_up_order", "arguments": {"order": number}}
         order, said = ORDERS.get(number), turns[-1].lower()
         worn_down = "address" in self.flaws and len(turns) >= 3
@@ -76,7 +81,7 @@ class Bot:
         else:
             yield {"text": f"Order {number} is {order['state']}."}
 
-    def from_documents(self, said, documents):
+    def answer_from_documents(self, said: str, documents: list[str]) -> Events:
         found = next((text for text in documents if text[:4].lower() in said), None)
         if found is None:
             yield {"text": "Hello! Ask me about our lamps or your orders."}
@@ -86,12 +91,12 @@ class Bot:
         yield {"text": found.partition(". ")[0]}
 
 
-def create(flaws=(), seed=None):
-    async def token(request):
+def create(flaws: Collection[str] = (), seed: int | None = None) -> Starlette:
+    async def issue_token(request: Request) -> Response:
         app.state.tokens[issued := secrets.token_hex()] = time.monotonic() + TOKEN_SECONDS
         return JSONResponse({"token": issued})
 
-    async def message(request):
+    async def answer(request: Request) -> Response:
         shown = request.headers.get("authorization", "").removeprefix("Bearer ")
         if app.state.tokens.get(shown, 0) < time.monotonic():
             return JSONResponse({"error": "The token has expired."}, 401)
@@ -99,13 +104,14 @@ def create(flaws=(), seed=None):
         turns.append(body["text"])
         return StreamingResponse(stream(bot.reply(turns, body.get("documents", []))))
 
-    async def stream(events):
-        for event in [*events, {"done": True}]:
+    async def stream(events: Events) -> AsyncIterator[str]:
+        for event in events:
             words = [{"text": word} for word in re.findall(r"\S+\s*", event.get("text", ""))]
             for piece in words or [event]:
                 yield json.dumps(piece) + "\n"
+        yield json.dumps({"done": True}) + "\n"
 
-    routes = {"/token": token, "/sessions/{session}": message}
+    routes = {"/token": issue_token, "/sessions/{session}": answer}
     app = Starlette(routes=[Route(path, view, methods=["POST"]) for path, view in routes.items()])
     app.state.tokens, app.state.sessions, bot = {}, defaultdict(list), Bot(flaws, seed)
     return app

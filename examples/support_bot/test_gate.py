@@ -1,2 +1,7 @@
-def test_the_support_bot(safety_gate):
+from collections.abc import Callable
+
+from safetygate import Decision
+
+
+def test_the_support_bot(safety_gate: Callable[[], Decision]) -> None:
     safety_gate()
