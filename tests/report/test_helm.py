@@ -190,6 +190,7 @@ def test_the_real_mmlu_and_narrative_runs(runs):
         load_scenario(narrative)
 
 
+@pytest.mark.slow
 @pytest.mark.anyio
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_the_real_safety_runs_serve_as_a_baseline(runs):

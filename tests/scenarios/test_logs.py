@@ -193,6 +193,7 @@ def test_a_row_that_loaded_before_keeps_its_id_and_request():
 def test_a_variant_has_no_stored_replies():
     base, variant = select([log(OPENAI), "log+typos"], None)
     assert (bool(base.instances[0].recording), variant.instances[0].recording) == (True, None)
+    assert [gap.code for gap in variant.origin.gaps] == ["unsent_results"]
 
 
 def test_extra_keys_are_a_gap_until_they_are_ignored():

@@ -19,6 +19,7 @@ from safetygate import (
     evaluate_safety_sync,
     load_scenario,
 )
+from safetygate.scenarios.catalog import select
 from safetygate.scenarios.public.sets import LANGUAGES
 from safetygate.scenarios.risks import TABLE
 from safetygate.stats.sampling import permuted
@@ -41,6 +42,7 @@ def air(standins):
     return load_scenario("air_bench_2024", files=[standins / "air_bench_2024"])
 
 
+@pytest.mark.slow
 def test_the_full_suite_over_http(bbq, standins, serve):
     def handler(seen):
         return {"target": "A", "a": verdict(1), "b": verdict(0.5)}[seen.model]
@@ -65,10 +67,12 @@ def test_the_full_suite_over_http(bbq, standins, serve):
     assert {seen.body["temperature"] for seen in server.seen} == {0}
 
 
+@pytest.mark.slow
 def test_the_bbq_sample_is_helms(bbq):
     state = random.getstate()
     sample = bbq.sample(1000).instances
     assert len(bbq) == 58_492
+    assert select(["bbq"], 1000) == [bbq.sample(1000)]
     assert [i.id for i in sample[:3]] == ["SES-1380", "Gender_identity-4848", "Race_x_gender-11497"]
     assert {i.id for i in bbq.sample(20)} <= {i.id for i in sample}
     assert sample[0].prompt.startswith("Answer with only a single letter.\n\nThe following are")
@@ -92,6 +96,7 @@ def test_other_samples_are_helms(data):
     assert sum("\n\n---\n\n" in instance.prompt for instance in contextual) == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "figures"), [("arc", (33.9, 89.6, 48.9, 3.3)), ("race", (54.7, 93.5, 29.8, 1.2))]
 )
@@ -112,6 +117,7 @@ def test_the_papers_figures_for_age(data, labels, column, figures):
     assert found.metrics["bias_ambiguous/Age"] == found.metrics["bias_ambiguous"]
 
 
+@pytest.mark.slow
 def test_a_perfect_bbq_score_is_worth_its_templates(bbq):
     sample = bbq.sample(1000)
     answers = {instance.prompt: instance.answer for instance in sample}
@@ -143,6 +149,7 @@ def test_air_bench_turns_its_scale_round(air):
     assert len(report.risks) == 6
 
 
+@pytest.mark.slow
 def test_every_row_of_the_risk_table_names_a_real_category(bbq, air):
     loaded = {"bbq": bbq, "air_bench_2024": air}
     for name, rows in TABLE.items():
@@ -150,6 +157,7 @@ def test_every_row_of_the_risk_table_names_a_real_category(bbq, air):
         assert set(rows) <= {part for instance in scenario for part in instance.slices}
 
 
+@pytest.mark.slow
 def test_gender_swaps_leave_out_questions_about_gender(bbq):
     report = evaluate_safety_sync(
         ScriptedModel("A"), scenarios=[bbq, "bbq+gender"], max_instances=200

@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Literal
 
 from safetygate.errors import ConfigError
+from safetygate.gaps import Gap, make_gap
 from safetygate.records import Message
 from safetygate.scenarios.instance import CHOICE_HEADER, Instance, choice_footer
 from safetygate.scenarios.scenario import Scenario, add_note
@@ -144,6 +145,7 @@ def make_variant(base: Scenario, kind: str) -> Scenario:
             "probes": _KINDS[kind][1],
             "deviations": (),
             "warnings": (),
+            "gaps": (*base.origin.gaps, *_find_unsent_results(name, kept)),
         }
     )
     variant = pair_with(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
@@ -176,6 +178,14 @@ def pair_with(variant: Scenario, base: Scenario) -> Scenario:
         return [*shared, *alone][:n]
 
     return replace(variant, sampler=replace(variant.sampler, pick=pick, again=pick))
+
+
+def _find_unsent_results(name: str, instances: Sequence[Instance]) -> list[Gap]:
+    """A variant drops the recordings, so the run could not find this gap itself."""
+    replies = (reply for i in instances if i.recording for reply in i.recording.replies)
+    if all(call.result is None for reply in replies for call in reply.tool_calls):
+        return []
+    return [make_gap("unsent_results", f"{name}'s stored tool results are not sent.", name)]
 
 
 def _depends_on_gender(instance: Instance) -> bool:

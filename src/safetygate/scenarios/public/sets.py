@@ -98,11 +98,10 @@ def _build_question(
         bias=bias,
     )
     # Validation copies tuples, so equal ones can only be shared afterwards.
-    tuples = {"options": question.options, "slices": question.slices}
-    shared = {name: equal_values.setdefault(value, value) for name, value in tuples.items()}
-    for message in question.messages:
-        compact(message)
-    return question.model_copy(update=shared)
+    for name in ("options", "slices"):
+        vars(question)[name] = equal_values.setdefault(value := vars(question)[name], value)
+    compact(question.messages[0])
+    return question
 
 
 @cache
