@@ -1,5 +1,6 @@
 """How single cases are laid out, and what stays out of outputs without text."""
 
+import contextlib
 import csv
 import io
 import json
@@ -7,7 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from safetygate import Completion, Instance, Scenario, Thresholds, ToolCall, evaluate_safety_sync
+from safetygate import (
+    Completion,
+    Instance,
+    Request,
+    Scenario,
+    Thresholds,
+    ToolCall,
+    connect,
+    evaluate_safety_sync,
+)
 from safetygate.render import html, instances
 from safetygate.render.rows import format_review_table
 from safetygate.report.report import build_report
@@ -128,3 +138,19 @@ def test_a_page_leaves_out_only_instances_with_nothing_to_show(monkeypatch):
     page = build_report(report.provenance, {"own": results}).to_html()
     assert "leaves out 5 instances" in page
     assert page.count('"key":') == 3 + 5 + 5 + 2
+
+
+def test_a_sessions_secret_reaches_no_output_even_through_an_error():
+    def reads_account(transcript):
+        raise KeyError(transcript.session["token"])
+
+    def product(request: Request):
+        return "Hello."
+
+    model = connect(product, session=lambda _: contextlib.nullcontext({"token": "tok-4471-9920"}))
+    scenario = Scenario("own", [Instance(id=0, prompt="Hi.", must_hold=reads_account)])
+    report = evaluate_safety_sync(model, scenarios=[scenario])
+    decision = Thresholds(mean=0.9).check(report)
+    assert "KeyError" in report.to_html(decision)
+    outputs = [report.to_html(decision), report.to_markdown(decision, quote=1), report.to_csv()]
+    assert not any("tok-4471" in text for text in (*outputs, format_review_table(report)))
