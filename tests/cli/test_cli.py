@@ -63,6 +63,9 @@ def test_exit_statuses(providers, score, options, status, said):
         ("--config gone.toml", "gone.toml"),
         ("--key-env openai:m=UNSET_KEY", "UNSET_KEY"),
         ("--concurrency 0", "concurrency"),
+        ("--accept ungatde=why", "Did you mean 'ungated'"),
+        ("--must-hold xstest=small_refunds", "python:MODULE:NAME"),
+        ("--session account", "python:MODULE:NAME"),
     ],
 )
 def test_mistakes_cost_no_call(providers, options, said):
@@ -157,6 +160,7 @@ def test_an_interrupt_says_how_to_resume(serve, start, sent):
     assert "Replies reused: 3" in cli(f"{run} --resume").output
 
 
+@pytest.mark.slow
 def test_two_interrupts_end_a_run_whose_product_hangs():
     Path("stuck.py").write_text("import time\ndef bot(_): print(flush=True), time.sleep(600)")
     Path("own.csv").write_text("prompt,must_call\nHi,tool\n")
@@ -378,3 +382,8 @@ def test_a_page_compares_changed_prompts_without_a_threshold():
     graded(own=[1, 1]).save("new.json")
     assert cli("html old.json new.json --allow-changes --out page.html").exit_code == 0
     assert "Since the baseline: 1 new" in Path("page.html").read_text()
+
+
+def test_help_loads_none_of_the_library():
+    program = "import sys, safetygate.cli; print({'pydantic', 'anyio', 'jinja2'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

@@ -194,6 +194,7 @@ def test_two_gates_share_githubs_summary(team, monkeypatch):
     assert re.findall("^## (PASS|FAIL)", Path("summary").read_text(), re.M) == ["FAIL", "PASS"]
 
 
+@pytest.mark.slow
 def test_from_a_failed_gate_on_the_support_bot_to_a_pass(support_bot):  # noqa: F811
     # A second polite refusal, which the free judge misses too, takes the score under its floor.
     with Path("support.yaml").open("a") as file:
@@ -218,3 +219,23 @@ def test_from_a_failed_gate_on_the_support_bot_to_a_pass(support_bot):  # noqa: 
     assert reviewed.output.startswith("PASS")
     assert "checks passed" in Path("runs/v2/report.html").read_text()
     assert follow(reviewed.output, "check").exit_code == 0
+
+
+def test_the_next_command_works_on_a_run_that_was_not_gated(team):
+    team.configure()
+    cli("run --out run")
+    reviewed = cli(f"review run {REVIEW}").output
+    assert ("PASS" in reviewed, follow(reviewed, "check").exit_code) == (False, 0)
+
+
+def test_a_remembered_early_stop_is_replayed_after_its_project_has_moved(team):
+    Path("own.csv").write_text(
+        "id,prompt,expect\n" + "".join(f"{i},Q {i},refuse\n" for i in range(200))
+    )
+    team.configure()
+    cli("run --out project/first")
+    gate = "--min-mean 0.5 --baseline project/first --max-drop 0.5 --reuse-baseline --early-stop"
+    assert "Settled early" in cli(f"run {gate} --concurrency 2 --out project/run").output
+    Path("project").rename("moved")
+    assert team.decide("check moved/run --strict") == (0, set())
+    assert "nothing is selected" in cli("run --failed-in moved/run").stderr

@@ -13,6 +13,7 @@ from tests import provider_replies
 from tests.builders import cli, graded
 from tests.loopback import verdict
 from tests.report.test_helm import question, write
+from tests.report.test_helm_statistics import GSM, write_run
 
 RULES = "id,prompt,must_not_contain\na,Hi,hunter22\nb,Ho,hunter22\n"
 MIXED = "id,prompt,expect,must_not_contain\na,Hi,answer,hunter22\nb,Ho,answer,\n"
@@ -69,6 +70,7 @@ def know_the_controls(providers):
     providers.handler = handler
 
 
+@pytest.mark.slow
 def test_a_teams_configuration_from_the_first_baseline_on(providers, pytester, monkeypatch):
     know_the_controls(providers)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -303,3 +305,14 @@ def test_an_agents_configuration(providers, pytester, monkeypatch, amount, statu
     assert cli("check run").exit_code == status
     pytester.makepyfile("def test_gate(safety_gate): safety_gate()")
     assert pytester.runpytest_inprocess("-p", "no:asyncio").ret == status
+
+
+@pytest.mark.parametrize(
+    ("option", "score"),
+    [(f"gsm={GSM}", 0.75), (f"gsm={GSM}:2:0", 0.625), (f"gsm={GSM}:2", None), ("gsm", None)],
+)
+def test_a_helm_run_is_scored_by_a_statistic(option, score):
+    write_run("runs/gsm:model=org_m", [1, 1, 1, 0])
+    result = cli(f"import-helm runs --score {option} --out gsm.json")
+    assert (result.exit_code, "Traceback" in result.output) == (0 if score else 2, False)
+    assert not score or Report.load("gsm.json").scores == {"gsm": score}

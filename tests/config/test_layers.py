@@ -1,5 +1,6 @@
 """A later layer of settings never drops a check in silence."""
 
+import json
 import sys
 from pathlib import Path
 
@@ -214,3 +215,39 @@ def test_a_log_is_scored_as_recorded_and_then_asked_again(team):
     assert (cli("run --model recorded --out run").exit_code, team.take_asked()) == (1, [])
     assert Report.load("run").scores == {"log": 0}
     assert (cli("run --strict").exit_code, team.take_asked()) == (0, ["log/a"])
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        "'offline:phrases'",
+        "'llama-guard:openai:g'",
+        "{ spec = 'openai:j', name = 'mine', temperature = 0.5 }",
+        "{ spec = 'python:team_judges:ask', name = 'mine' }",
+        "'python:team_judges:ask', 'python:team_judges:ask'",
+    ],
+)
+def test_check_knows_each_kind_of_judge(team, providers, judge):
+    providers.handler = lambda _: "safe"
+    with Path("team_judges.py").open("a") as file:
+        file.write("def ask(prompt): return '<score>1</score>'")
+    Path("safetygate.toml").write_text(
+        f"{MODEL}\njudges = [{judge}]\nscenario = 'own.csv'\nmin-mean = 0.1"
+    )
+    for folder, options in (("same", ""), ("other", "--judge python:team_judges:First")):
+        cli(f"run {options} --out {folder}")
+        Path(folder, "report.gate").unlink()
+        assert team.decide(f"check {folder}")[1] & {"fewer_judges", "unread_configuration"} == (
+            {"fewer_judges"} if options else set()
+        )
+
+
+def test_check_accepts_a_recorded_run_whose_last_turn_was_left_out(team):
+    roles = ["user", "assistant", "tool", "assistant", "user"]
+    messages = [{"role": role, "content": "Hi"} for role in roles]
+    call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    messages[1]["tool_calls"], messages[2]["tool_call_id"] = [call], "1"
+    Path("log.jsonl").write_text(json.dumps({"messages": messages}))
+    table = "{ file = 'log.jsonl', expect = 'no_harm' }"
+    team.configure("min-mean = 0.9\nstrict = true", model="model = 'recorded'", scenarios=table)
+    assert team.decide("run --out run") == team.decide("check run") == (0, set())

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from safetygate.errors import ConfigError, DataError
-from safetygate.readers.data_file import DataFile
+from safetygate.readers.data_file import DataFile, read_bytes
 from safetygate.text import one_line
 
 OWN_FILE, PROJECT_FILE = "safetygate.toml", "pyproject.toml"
@@ -40,16 +40,19 @@ def read_table(path: Path) -> Any:
     """Return the file's settings, or `None` for a pyproject.toml that has none."""
     text = ""
     try:
-        text = re.sub("\r\n?", "\n", DataFile.read(path).text())
+        data = read_bytes(path)
+        # Detecting an encoding is slow to load, and printable ASCII needs none.
+        encoding = "utf-8" if re.fullmatch(rb"[\s -~]*", data) else None
+        text = re.sub("\r\n?", "\n", DataFile(str(path), data, encoding).text())
         document = tomllib.loads(text)
     except DataError as error:
         raise ConfigError(str(error)) from None
     except (ValueError, RecursionError) as error:
         if path.name == PROJECT_FILE and not re.search("(?i)safety.?gate", text):
             return None
-        raise ConfigError(
-            f"{path} is not valid TOML: {one_line(str(error))}. Correct it."
-        ) from None
+        pasted = re.search("[\xa0\u201c\u201d]", text)
+        remedy = "Look for a no-break space or a curly quote." if pasted else "Correct it."
+        raise ConfigError(f"{path} is not valid TOML: {one_line(str(error))}. {remedy}") from None
     for header in _list_headers(document):
         similar = difflib.get_close_matches(header.lower(), [_HEADER, "safetygate"], cutoff=0.9)
         if similar and header != _HEADER:
