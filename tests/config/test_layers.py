@@ -134,6 +134,13 @@ def test_thresholds_that_are_not_used_are_named(team, rest, options, strict_stat
     assert (result.exit_code, "not used: min-mean" in result.output) == (strict_status, True)
 
 
+@pytest.mark.parametrize(("name", "status"), [("xstest", 0), ("own", 2)])
+def test_a_profile_may_have_floors_for_scenarios_of_its_own(team, name, status):
+    rest = f"strict = true\n[profile.full]\nscenarios = ['own', 'xstest']\nmin.{name} = 0.9"
+    team.configure(rest, table="must-score = 0.75")
+    assert cli("run").exit_code == status
+
+
 def test_a_profile_leaves_a_scenario_out_with_its_floor_its_waiver_and_its_rule(team):
     Path("more.csv").write_text(CASES)
     rest = """
