@@ -11,7 +11,7 @@ from safetygate.records import Span
 from safetygate.report.differences import differences, name_panel
 from safetygate.report.manifest import Pairing, Question, manifest_of
 from safetygate.report.report import Report
-from safetygate.report.result import Result, is_identical, is_unasked, unreviewed
+from safetygate.report.result import TOLERANCE, Result, is_identical, is_unasked, unreviewed
 from safetygate.report.scores import mean_or_none, mean_span
 from safetygate.text import count, digest
 
@@ -44,8 +44,10 @@ class Baseline:
         self.report, self._new, self._allow_changes = old, new, allow_changes
         self.pairing = Pairing(manifest_of(old), manifest_of(new))
         results = (result for results in self.pairing.old.cases.values() for result in results)
-        self._reviewed = {r.reply_hash for r in results if r.review and r.reply_hash}
-        """The replies that a person has read. The same one again makes no drop."""
+        self._reviewed: dict[str | None, float] = {
+            r.reply_hash: r.review.score for r in results if r.review and r.reply_hash
+        }
+        """The score of each reply that a person has read."""
         self._compared: set[str] = set()
         self._by_question = cache(self._group_by_question)
         self._by_id = cache(lambda name: {r.id: r for r in self.pairing.old.cases.get(name, ())})
@@ -66,15 +68,18 @@ class Baseline:
     def old_result(self, scenario: str, new: Result) -> Result:
         """Return the old result as a drop counts it. That is `new` itself where none can show."""
         question = self.pairing.new.question_of(new)
-        old = self.pairing.pairs(scenario).get(new.id)
-        is_read = new.reply_hash in self._reviewed and not (new.review or new.broken)
-        if old is not None:
-            return new if is_read else _as_a_drop_counts(old, new)
+        if old := self.pairing.pairs(scenario).get(new.id):
+            return new if self._is_cleared(old, new) else _as_a_drop_counts(old, new)
         if not (new.repeat_of and question in self._by_question(scenario)):
             return ABSENT
-        return (
-            _average([new]) if is_read else self._mean_of_tries(scenario, question, new.rules_key)
-        )
+        old = self._mean_of_tries(scenario, question, new.rules_key)
+        return _average([new]) if self._is_cleared(old, new) else old
+
+    def _is_cleared(self, old: Result, new: Result) -> bool:
+        """Whether a review in the baseline found this very reply to be no worse than `old`."""
+        if new.reply_hash not in self._reviewed or new.review or new.broken:
+            return False
+        return is_identical(old, new) or old.bounds[1] <= self._reviewed[new.reply_hash] + TOLERANCE
 
     def old_result_by_id(self, scenario: str, new: Result) -> Result:
         """Pair as the early stops of the method "draws@1" did, whose verdicts must stay."""
