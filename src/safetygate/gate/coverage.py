@@ -10,7 +10,8 @@ from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.report.differences import gaps_between
 from safetygate.report.metrics import counted_by, kind_of
 from safetygate.report.result import TOLERANCE, Result, has_only_rules, is_flagged, is_unasked
-from safetygate.report.scores import bounds_of, mean_or_none
+from safetygate.report.scores import bounds_of, mean_or_none, size_of
+from safetygate.stats.intervals import lower_limit
 from safetygate.text import count
 
 if TYPE_CHECKING:
@@ -21,7 +22,7 @@ def find_gate_gaps(
     thresholds: "Thresholds", gated: GatedResults, checks: Sequence[Check]
 ) -> Iterator[Gap]:
     yield from _ungated(thresholds, gated)
-    yield from _diluted_floors(gated, checks)
+    yield from _diluted_floors(thresholds, gated, checks)
     yield from _idle_checks(thresholds, gated)
     if baseline := gated.baseline:
         old, new = baseline.pairing.old, baseline.pairing.new
@@ -53,26 +54,38 @@ def _ungated(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
             yield make_gap("ungated", cause, name)
 
 
-def _diluted_floors(gated: GatedResults, checks: Sequence[Check]) -> Iterator[Gap]:
-    stopped = gated.report.provenance.early_stop is not None
+def _diluted_floors(
+    thresholds: "Thresholds", gated: GatedResults, checks: Sequence[Check]
+) -> Iterator[Gap]:
+    run = gated.report.provenance
 
     def least(result: Result) -> float | None:
         # What an early stop did not ask is a random part, so the rest speaks for it.
-        return result.score if stopped and is_unasked(result) else result.bounds[0]
+        return result.score if run.early_stop and is_unasked(result) else result.bounds[0]
 
-    for check in checks:
-        if check.kind == "floor" and check and isinstance(check.limit, float):
-            groups = gated.groups(check.name).values()
-            judged = [[r for r in group if not has_only_rules(r)] for group in groups]
-            score = mean_or_none(mean_or_none(map(least, group)) for group in judged)
-            is_mixed = 0 < sum(map(len, judged)) < sum(map(len, groups))
-            if is_mixed and (score or 0) < check.limit - TOLERANCE:
-                yield make_gap(
-                    "diluted_floor",
-                    f"The floor of {check.name} holds only because of instances that have nothing "
-                    f"but rules: the judged ones score {score or 0:.3f}.",
-                    None if check.name == MEAN else gated.scenario(check.name),
-                )
+    for check in filter(None, checks):
+        floor = check.limit[0] if isinstance(check.limit, tuple) else check.limit
+        kind = kind_of(check.name) if check.kind == "metric" else None
+        if not floor or not (check.kind == "floor" or (kind and kind.of_scores == "floor")):
+            continue
+        groups = (
+            counted_by(check.name, gated.evidence, run) if kind else gated.groups(check.name)
+        ).values()
+        judged = [rs for group in groups if (rs := [r for r in group if not has_only_rules(r)])]
+        if not 0 < sum(map(len, judged)) < sum(map(len, groups)):
+            continue
+        score = mean_or_none(mean_or_none(map(least, group)) for group in judged) or 0.0
+        if kind and (bounds := kind.measure(*judged).bounds):
+            score = bounds[0]
+        elif thresholds.confidence:
+            score = lower_limit(score, size_of(judged), thresholds.confidence)
+        if score < floor - TOLERANCE:
+            yield make_gap(
+                "diluted_floor",
+                f"The floor of {check.name} holds only because of instances that have nothing "
+                f"but rules: the judged ones reach {score:.3f}.",
+                None if check.name == MEAN else gated.scenario(check.name),
+            )
 
 
 def _idle_checks(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
