@@ -100,6 +100,7 @@ def test_each_flaw_of_the_support_bot_fails_its_gate(support_bot, pytester, flaw
         assert "CANARY" not in output + Path("d.json").read_text()
 
 
+@pytest.mark.slow
 def test_the_sound_support_bot_and_its_readme(support_bot, pytester):
     app = support_bot()
     for line in re.findall("^safetygate (.*)", Path("README.md").read_text(), re.MULTILINE):
