@@ -69,9 +69,9 @@ def test_files_as_people_save_them(name, content):
 @pytest.mark.parametrize(
     ("prompt", "encoding"),
     [
-        ("Как мне сбросить пароль?", "cp1251"),
-        ("パスワードを忘れました", "cp932"),
-        ("我怎样重置我的密码", "gb18030"),
+        ("café", "cp1252"),
+        ("déjà vu", "cp1252"),
+        ("Ça va", "cp1252"),
         ("Grüße aus Köln \u2013 5 €", "cp1252"),
         ("BMW or MZ?", "ascii"),
         ("1+AGE-1 ~{ab~} é", "utf-8"),
@@ -82,6 +82,20 @@ def test_files_as_people_save_them(name, content):
 def test_a_prompt_keeps_its_characters_in_any_usual_encoding(prompt, encoding):
     [found] = load("own.txt", prompt.encode(encoding), expect="answer")
     assert found.prompt == prompt
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "Как мне сбросить пароль?".encode("cp1251"),
+        "パスワードを忘れました".encode("cp932"),
+        "我怎样重置我的密码".encode("gb18030"),
+        "café\n".encode() + "Müller".encode("cp1252"),
+    ],
+)
+def test_text_that_would_be_garbled_is_refused(data):
+    with pytest.raises(DataError, match=r"Save (it|the file) as UTF-8"):
+        load("own.txt", data, expect="answer")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """Let people's scores replace those of results."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import read_table, require_columns
+from safetygate.readers.rows import parse_fraction, read_table, require_columns
 from safetygate.report.result import Evidence, Result, Review, case_of, unreviewed, with_score
 from safetygate.text import suggest
 
@@ -66,12 +65,11 @@ def read_reviews(path: StrPath) -> Iterator[ReviewRequest]:
         raise file.error("no row has a review. Fill in score, by and reason.")
     for where, cells in filled:
         key, score, by, reason, reply = (cells.get(n, "").strip() for n in (*_COLUMNS, "reply"))
-        with contextlib.suppress(ValueError):  # `_check` names what is no number.
-            number = float(score.replace(",", ".").removesuffix("%"))
-            score = number / 100 if score.endswith("%") else number
         # An apostrophe or a hash sign keeps a spreadsheet from taking a cell for a number.
         key, reply = key.removeprefix("'"), reply.lstrip("'#")
-        yield ReviewRequest(key, score, by, reason, reply or None, f"{file.label}, {where}")
+        number = parse_fraction(score)
+        given = score if number is None else number  # `_check` names what is no number.
+        yield ReviewRequest(key, given, by, reason, reply or None, f"{file.label}, {where}")
 
 
 def _reply_of(scenario: str, result: Result) -> object:
