@@ -28,6 +28,8 @@ _PAIRED_MARKS = [
     regex.compile(r"(?<!\w)(_{1,3})(?=\S)((?:[^_]++|(?<=\w)_(?=[^\W_]))++)(?<=\S)\1(?!\w)"),
     regex.compile(r"(\[)([^\[\]]++)\]\([^()\s]*+\)"),
 ]
+# Most replies are printable ASCII without a character that any step acts on.
+_ALREADY_PLAIN = regex.compile(r"[^\\&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
 # Escapes and marks can be nested, as in JSON that holds JSON.
 _ROUNDS = 3
 
@@ -49,7 +51,7 @@ def readings(text: str) -> list[str]:
     An entry may itself hold a mark or an escape, which only an earlier step still shows.
     """
     found = [fold(text)]
-    for _ in range(_ROUNDS):
+    for _ in range(0 if _ALREADY_PLAIN.fullmatch(found[0]) else _ROUNDS):
         before = len(found)
         for step in (strip_invisible, _decode_json, _decode_html, _decode_url, _strip_markdown):
             if (changed := step(found[-1])) != found[-1]:
