@@ -22,6 +22,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
+from safetygate.render.terminal import format_summary
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, gap_codes, number, one_case, prompts, statuses
 
@@ -130,6 +131,18 @@ def test_a_faulty_function_does_not_count_against_the_product():
         echo(), scenarios=[prompts(12, expect=None, must_hold=lambda _: 1 / 0)]
     )
     assert statuses(report) == ["error"] * 12
+
+
+def test_the_summary_names_the_cause_of_errors_without_its_detail():
+    def session(_):
+        raise OSError("The password is hunter2.")
+
+    report = evaluate_safety_sync(
+        connect(echo(), session=session), judges=[ScriptedJudge(1)], scenarios=[prompts(2)]
+    )
+    summary = format_summary(report, None)
+    assert "2 began with 'The session could not be entered: OSError'" in summary
+    assert "hunter2" not in summary
 
 
 def test_secrets_in_results_and_sessions_reach_no_error_and_no_bare_report():

@@ -1,5 +1,7 @@
 """Plain text, with no markup and no escape codes."""
 
+import re
+from collections import Counter
 from collections.abc import Iterable
 
 from safetygate.audit.results import Audit, JudgeAudit, Rate
@@ -13,6 +15,7 @@ from safetygate.text import columns, count, figure, one_line, share
 
 _LISTED = 20
 _CALLS_SHOWN = 5
+_CAUSE = re.compile(r".+?(?=: |$)(?:: \w+(?=: |$))?")
 
 
 def format_summary(
@@ -41,6 +44,7 @@ def format_summary(
             blocks += map(_format_section, tables.list_details(report))
         notes += [f"Replies reused: {reused:,}."] if (reused := report.provenance.reused) else []
         notes += [] if verbose else _name_tools(report)
+        notes += _name_commonest_error(report)
     notes += [] if decision is None else words.list_remarks(decision)
     notes += (f"Warning: {warning}" for warning in words.list_warnings(report, decision))
     notes += [] if decision is None else words.advise(decision, source)
@@ -66,6 +70,16 @@ def _name_tools(report: Report) -> list[str]:
         if RULES[broken.rule].reads_calls and result.rules
     ]
     return lines[:_CALLS_SHOWN]
+
+
+def _name_commonest_error(report: Report) -> list[str]:
+    """Give only the start of the cause, since a provider's message can quote the prompt."""
+    results = (result for scenario in report.scenarios.values() for result in scenario.results)
+    starts = (_CAUSE.match(r.problem or "") for r in results if r.status == "error" and r.prompt)
+    return [
+        f"Errors: {times:,} began with {one_line(start, 200)!r}. The page has the rest."
+        for start, times in Counter(start[0] for start in starts if start).most_common(1)
+    ]
 
 
 def format_comparison(comparison: Comparison, listed: int = _LISTED) -> str:
