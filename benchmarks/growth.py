@@ -3,7 +3,7 @@
     python -m benchmarks.growth [JOB ...] [log]
 
 Each time is the least of several, since other work can only add to one. A report grows with its
-slices, waivers and table of reviews, since that is where a scan for each one would show. Each turn
+slices, waivers and reviews, since that is where a scan for each one would show. Each turn
 of a conversation sends all turns before it, so ten times the turns are about a hundred times the
 text. A log is scored in a process of its own, under a floor of 0.95 and an early stop.
 """
@@ -90,8 +90,8 @@ def prepare_review_table(number, folder):
 
 
 def prepare_review_chain(number, folder):
-    """Review a report of 1,000 cases, one call at a time. Each call makes a whole new report."""
-    first = ask_questions(1000)
+    """Review one case at a time. Each call sums up a whole new report, so this is quadratic."""
+    first = ask_questions(10 * number)
 
     def review():
         report = first

@@ -228,9 +228,9 @@ def main(parts):
             outcomes = release(simulation, 300)
             print(f"releases passed {format_rate(outcomes['pass'], 300)}: {dict(outcomes)}")
         elif part == "falls":
-            print(f"falls of 0.1 caught, of 100: {catch_falls(simulation, 0.1, 100)}")
+            print(f"falls of 0.1 caught, of 50: {catch_falls(simulation, 0.1, 50)}")
             fall = "harm_bench", 0.1
-            print_pull_requests(simulation, "harm_bench falls by 0.1", NOISY, 41, fall=fall)
+            print_pull_requests(simulation, "harm_bench falls by 0.1", NOISY, 21, fall=fall)
         elif part == "pull-requests":
             print_pull_requests(simulation, "noisy judges", NOISY, 150)
         elif part == "cost":

@@ -121,7 +121,7 @@ def count_with_hazard(hazard, beyond, trials, risk=0.01):
 
 def main():
     gc.set_threshold(100_000)
-    for count, cases, trials in ((count_on_large, LARGE, 2000), (count_with_hazard, HAZARDS, 300)):
+    for count, cases, trials in ((count_on_large, LARGE, 1000), (count_with_hazard, HAZARDS, 200)):
         for case in cases:
             for beyond in (False, True):
                 rate = format_rate(count(case, beyond, trials), trials)
