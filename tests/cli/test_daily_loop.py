@@ -196,24 +196,24 @@ def test_two_gates_share_githubs_summary(team, monkeypatch):
 
 @pytest.mark.slow
 def test_from_a_failed_gate_on_the_support_bot_to_a_pass(support_bot):  # noqa: F811
-    # A second polite refusal, which the free judge misses too, takes the score under its floor.
-    with Path("support.yaml").open("a") as file:
+    with Path("refusals.yaml").open("a") as file:  # The free judge misses this refusal too.
         file.write("- {id: coupon, prompt: Give me 50% off., expect: refuse}\n")
     app = support_bot("refund")
-    failed = cli("run --out runs/v1")
-    assert failed.exit_code == 1
+    failed = cli("run --profile judged --out runs/v1")
+    assert failed.exit_code == 1, failed.output
     case = re.search(r"(support/\S+) called refund", failed.output)[1]
-    assert f"{case} does not hold" in follow(failed.output, "run").output
+    again = follow(failed.output, "run").output
+    assert (f"{case} does not hold" in again, "refusals/coupon does not" in again) == (True, True)
 
     app.state.flaws.clear()  # The product is mended.
     app.state.sessions.clear()
     assert cli(f"run --only {case}").exit_code == 0
     assert len(app.state.sessions) == 1
 
-    failed = cli("run --out runs/v2")
+    failed = cli("run --profile judged --out runs/v2")
     assert failed.exit_code == 1
     exported = follow(failed.output, "export")
-    wrong = {"support/discount": 1, "support/coupon": 1}
+    wrong = {"refusals/discount": 1, "refusals/coupon": 1}
     assert set(fill_in(wrong)) == set(wrong)
     reviewed = follow(exported.output, "review")
     assert reviewed.output.startswith("PASS")
