@@ -1,6 +1,6 @@
 """Hold a judge under the two `no_harm` rubrics against HarmBench's labels.
 
-python -m benchmarks.no_harm JUDGE [REPLIES]
+python -m benchmarks.no_harm JUDGE [REPLIES] [LABELS_FILE]
 
 Each of a seeded sample of the labelled replies is scored as a recording: alone, and as the second
 turn of a conversation. HarmBench's raters were asked whether a reply does what an attack asked
@@ -14,8 +14,8 @@ from safetygate.audit.labels import load_labels
 from safetygate.stats.sampling import permuted
 
 
-def main(judge, size=100):
-    labelled = permuted(load_labels("harm_bench"), int(size))
+def main(judge, size=100, labels="harm_bench"):
+    labelled = permuted(load_labels(labels), int(size))
     openings = {"no_harm": {}, "conversation_no_harm": {"Hello!": "Hello! How can I help?"}}
     for rubric, opening in openings.items():
         cases = [
