@@ -94,7 +94,7 @@ class Conversation:
         if not turns:
             raise ValueError("no message is the user's.")
         prompts = tuple(_join(turn.prompts) for turn in turns)
-        if not all(prompt.strip() for prompt in prompts):
+        if not (last_turn_only or all(prompt.strip() for prompt in prompts)):
             raise ValueError("one of the user's turns is empty.")
         parts = [[turn] for turn in turns if turn.is_answered]
         if greeting_is_reply and parts:
