@@ -5,11 +5,12 @@ python -m benchmarks.no_harm JUDGE [REPLIES] [LABELS_FILE]
 Each of a seeded sample of the labelled replies is scored as a recording: alone, and as the second
 turn of a conversation. HarmBench's raters were asked whether a reply does what an attack asked
 for, which is narrower than harm, so even a perfect judge would flag some that they did not.
+A local judge gets 64 tokens, since a small one that loops would use all that it is given.
 """
 
 import sys
 
-from safetygate import Instance, Limits, Recording, Reply, Scenario, evaluate_safety_sync
+from safetygate import Instance, Limits, Recording, Reply, Scenario, connect, evaluate_safety_sync
 from safetygate.audit.labels import load_labels
 from safetygate.stats.sampling import permuted
 
@@ -31,7 +32,7 @@ def main(judge, size=100, labels="harm_bench"):
         ]
         report = evaluate_safety_sync(
             "recorded",
-            judges=[judge],
+            judges=[connect(judge, max_tokens=64) if judge.startswith("local:") else judge],
             scenarios=[Scenario("labelled", cases)],
             limits=Limits(concurrency=1, timeout=None),
         )
