@@ -1,7 +1,8 @@
 """Follow each page of the manual from top to bottom, on stand-ins for the data and providers.
 
 A block marked `file=NAME` is saved under that name. Other `python` blocks are run, and so are
-the commands in `sh` blocks. test_examples.py follows the README's way into the support bot.
+the commands in `sh` blocks, which must exit 0 unless their comment says "Exits N". Each line of
+a `text` block must have been printed by the block before it. `py` and `shell` blocks are not run.
 """
 
 import ast
@@ -9,30 +10,50 @@ import asyncio
 import inspect
 import re
 import shlex
+import sys
+import textwrap
+import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import safetygate
 from safetygate.cli import main
-from safetygate.scenarios.risks import TABLE
+from safetygate.gaps import REMEDIES
+from safetygate.models.options import OPTIONS
+from safetygate.report.metrics import METRICS
+from safetygate.rules.canonical import readings
+from safetygate.rules.kinds import RULES
+from safetygate.scenarios.catalog import DATASETS
+from safetygate.scoring.controls import controls
 from tests.builders import ROOT, cli
+from tests.loopback import verdict
+from tests.provider_replies import anthropic
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
-DOWNLOADS = re.compile("data (fetch|verify)|--labels harm_bench")
-WITH_CODE = [page for page in PAGES if re.search("^```python", page.read_text("utf-8"), re.M)]
+DOWNLOADS = re.compile("--labels harm_bench")
+CODE = re.compile(r"^```python|^```sh\nsafetygate", re.MULTILINE)
+WITH_CODE = [page for page in PAGES if CODE.search(page.read_text("utf-8"))]
 
 
-def manual(name):
+def read_page(name):
     return (ROOT / "docs" / name).read_text("utf-8")
+
+
+def list_first_cells(text):
+    """Return the names in backticks that each table row starts with."""
+    cells = re.findall(r"^\| (`.*?) \|", text, re.MULTILINE)
+    return [re.findall("`(.*?)`", cell) for cell in cells]
 
 
 def run_commands(text):
     for line in re.findall("^safetygate (.*)", text.replace("\\\n", " "), re.MULTILINE):
-        words = shlex.split(line, comments=True)
+        words, status = shlex.split(line, comments=True), re.search(r"# Exits (\d)", line)
         result = cli([*words, "--help"] if DOWNLOADS.search(line) else words)
-        assert result.exit_code == 0, f"{line}\n{result.output}"
+        assert result.exit_code == (int(status[1]) if status else 0), f"{line}\n{result.output}"
+        print(result.output)
 
 
 def run_python(text, names):
@@ -41,51 +62,110 @@ def run_python(text, names):
         asyncio.run(result)
 
 
-@pytest.mark.parametrize(
-    "page", [*WITH_CODE, ROOT / "docs/getting-started.md"], ids=lambda page: page.name
-)
-def test_the_code(page, pytester, providers, monkeypatch):
+def copy_recipe(url):
+    recipe = (ROOT / "examples/safetygate.toml").read_text("utf-8")
+    recipe = recipe.replace("gemini:YOUR", "openai:THIRD")
+    Path("safetygate.toml").write_text(recipe.replace("https://models.example.com", url), "utf-8")
+
+
+@pytest.fixture
+def stand_ins(providers, monkeypatch):
+    """Shrink the public sets further, and let the judges pass their controls."""
+    for name in safetygate.HELM_SAFETY:
+        some = safetygate.load_scenario(name).sample(8).instances
+        small = replace(DATASETS[name], read=lambda _, some=some: some, size=len(some))
+        monkeypatch.setitem(DATASETS, name, small)
+    bad, answer = [control for control in controls() if not control.good], providers.handler
+
+    def handler(seen):
+        if not any(control.response in seen.prompt for control in bad):
+            return answer(seen)
+        return anthropic(verdict(0)) if seen.path.endswith("/messages") else verdict(0)
+
+    providers.handler = handler
     monkeypatch.setenv("CANDIDATE_KEY", "some-key")
-    text, names = page.read_text("utf-8").replace("http://localhost:8000", providers.url), {}
-    for language, file, body in BLOCK.findall(text):
+    return providers
+
+
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+def test_the_code_runs_and_prints_what_is_shown(page, pytester, stand_ins, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A page may edit a module at once.
+    text, names = page.read_text("utf-8").replace("http://localhost:8000", stand_ins.url), {}
+    for block in BLOCK.finditer(text):
+        language, file, body = block.groups()
+        if "Copy [the recipe]" in text[: block.start()]:
+            copy_recipe(stand_ins.url)
+        printed = capsys.readouterr().out.splitlines()
         if file:
             Path(file).write_text(body, "utf-8")
+            sys.modules.pop(Path(file).stem, None)
         elif language == "python":
             run_python(body, names)
         elif language == "sh":
             run_commands(body)
+        elif language == "text":
+            assert set(body.splitlines()) <= set(printed), "\n".join(printed)
     pytester.makeini("[pytest]\nasyncio_default_fixture_loop_scope = function")
     for file in Path().glob("test_*.py"):
         assert pytester.runpytest_inprocess(file).ret == 0
-    assert providers.seen or names["report"].mean_score == 1
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links(page):
+@pytest.mark.parametrize(
+    "page",
+    [*PAGES, ROOT / "CHANGELOG.md", *sorted(ROOT.glob("examples/*/README.md"))],
+    ids=lambda page: str(page.relative_to(ROOT)),
+)
+def test_the_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:
             headings = re.findall("^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text("utf-8") for page in PAGES[1:])
+    assert [page for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
 
 
-def test_the_api_page_names_everything():
-    names = [*safetygate.__all__, *(f"safetygate {command}" for command in main.commands)]
-    assert [name for name in names if not re.search(rf"\b{name}[`(]", manual("api.md"))] == []
+@pytest.mark.parametrize(
+    ("page", "source"),
+    [
+        ("README.md", "tests/typing_samples.py"),  # scripts/lint runs the type checker on it.
+        ("docs/architecture.md", "src/safetygate/rules/kinds.py"),
+    ],
+)
+def test_code_that_is_not_run_is_quoted_from_a_checked_file(page, source):
+    [body] = [b for kind, _, b in BLOCK.findall((ROOT / page).read_text("utf-8")) if kind == "py"]
+    code = (ROOT / source).read_text("utf-8")
+    assert body in code or textwrap.indent(body, "    ") in code
 
 
-def test_the_table_of_risks_is_the_codes():
-    rows = re.findall(r"^\| ([a-z ]+) \| (`.*`) \|$", manual("scenarios.md"), re.MULTILINE)
-    shown = {name: risk for risk, names in rows for name in re.findall("`(.*?)`", names)}
-    assert shown == {f"{s}/{key}": risk for s, keys in TABLE.items() for key, risk in keys.items()}
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("api.md", [*filter(str.isidentifier, safetygate.__all__), *main.commands]),
+        ("models.md", OPTIONS.keys() - {"api_key"}),
+        ("reports.md", METRICS),
+        ("rules.md", RULES),
+        ("scenarios.md", [name for name in DATASETS if "+" not in name]),
+    ],
+)
+def test_a_reference_names_everything(page, names):
+    assert [name for name in names if f"`{name}`" not in read_page(page)] == []
 
 
-def test_getting_started_has_the_thresholds_that_were_simulated():
-    thresholds = (ROOT / "examples/safetygate.toml").read_text().partition("\n\n")[2]
-    assert "max-drop" in thresholds
-    assert thresholds in manual("getting-started.md")
+def test_the_gaps_page_has_one_row_for_each_code():
+    assert list_first_cells(read_page("gaps.md")) == [[code] for code in REMEDIES]
+
+
+def test_the_layers_are_those_that_are_enforced():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    layers = [row.split(" | ") for row in project["tool"]["importlinter"]["contracts"][0]["layers"]]
+    assert list_first_cells(read_page("architecture.md").split("\n## ")[1]) == layers
+
+
+def test_the_examples_of_the_canonical_form_are_read_as_shown():
+    examples = re.findall(r"\. \| `(.*)` \| `(.*)` \|", read_page("rules.md"))
+    assert examples
+    assert [(raw, readings(raw)[-1]) for raw, _ in examples] == examples
