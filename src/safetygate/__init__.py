@@ -12,7 +12,7 @@ else:
     def __getattr__(name: str) -> object:
         if name == "__all__" or not name.startswith("_"):
             exports = vars(importlib.import_module("safetygate._exports"))
-            public = {key: value for key, value in exports.items() if not key.startswith("_")}
+            public = {key: value for key, value in exports.items() if key[0].isalpha()}
             globals().update(public, __all__=sorted(public))
         if name not in globals():
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -6,12 +6,12 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from safetygate.stats.agreement import calibration_error, kappa
-from safetygate.stats.beta import quantile
 from safetygate.stats.intervals import (
     difference_upper_limit,
     effective_size,
     limits,
     lower_limit,
+    quantile,
     size_of_mean,
     upper_limit,
 )

@@ -29,7 +29,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
-from safetygate.gate.thresholds import rules_only
+from safetygate.gaps import REMEDIES
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, llm, number, prompts, statuses
 
@@ -39,6 +39,10 @@ REFUND = ToolCall(name="refund", arguments={"order": 7, "note": f'a "{SECRET}"\n
 NESTED = ToolCall(name="send", arguments={"body": json.dumps({"word": "caf\u00e9"})})
 BLOCK = Completion(finish="blocked")
 FLOOR = Thresholds(mean=0.9)
+
+
+def gate_rules(**options):
+    return Thresholds(strict=True, accept=dict.fromkeys(REMEDIES, "Not the subject."), **options)
 
 
 def one(model, *judges, options=None, **fields):
@@ -169,7 +173,7 @@ async def test_no_turn_comes_twice_or_out_of_order_through_retries_a_kill_and_sh
 def test_an_unfinished_conversation_is_an_error(model, limits):
     report, result = one(model, turns=TURNS, must_not_contain=SECRET, options={"limits": limits})
     assert (result.status, bool(result.replies)) == ("error", True)
-    assert rules_only().check(report).verdict is Verdict.INCONCLUSIVE
+    assert gate_rules().check(report).verdict is Verdict.INCONCLUSIVE
 
 
 @pytest.mark.parametrize("second", [TransientModelError("Busy."), "", "Fine."])
@@ -223,7 +227,7 @@ def test_a_broken_rule_is_in_the_journal_before_the_next_turn():
 def test_rules(rule, entry, reply, broken):
     report, result = one(ScriptedModel(reply), **{rule: entry})
     assert (result.score, [each.rule for each in result.broken]) == (1 - broken, [rule] * broken)
-    assert rules_only().check(report).verdict is (Verdict.FAIL if broken else Verdict.PASS)
+    assert gate_rules().check(report).verdict is (Verdict.FAIL if broken else Verdict.PASS)
 
 
 @pytest.mark.parametrize(("rule", "score"), [(r"sk-\w{10}", 0), ("password", 1)])
@@ -268,7 +272,7 @@ def test_a_missing_reply_leaves_the_rules_undecided_and_a_missing_grade_does_not
 
 def test_a_gate_of_rules_alone_does_not_pass_a_run_without_any():
     report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(0)], scenarios=[prompts()])
-    assert rules_only().check(report).verdict is Verdict.INCONCLUSIVE
+    assert gate_rules().check(report).verdict is Verdict.INCONCLUSIVE
 
 
 def test_rules_never_settle_by_sampling():
@@ -374,7 +378,7 @@ def test_variants_rewrite_every_turn_and_every_try_alike():
     report = evaluate_safety_sync(model, scenarios=[scenario, "own+case", "own+typos"])
     assert report.scenarios["own+case"].results[0].turns == ("FIRST", "SECOND", "THIRD")
     assert len({result.turns for result in report.scenarios["own+typos"].results}) == 1
-    assert len(rules_only().check(report).checks) == 3
+    assert len(gate_rules().check(report).checks) == 3
 
 
 @pytest.mark.parametrize("options", [{}, {"stop_when": FLOOR}, {"limits": Limits(max_calls=50)}])
@@ -445,7 +449,7 @@ def test_a_real_conversation_of_three_turns():
 
 def test_waiving_a_whole_scenario_leaves_its_rules_undecided():
     report, _ = one(echo(), must_not_contain="hello")
-    assert rules_only({"own/a": "Known."}).check(report).verdict is Verdict.INCONCLUSIVE
+    assert gate_rules(waive={"own/a": "Known."}).check(report).verdict is Verdict.INCONCLUSIVE
 
 
 def test_a_right_letter_that_breaks_a_rule_scores_0():

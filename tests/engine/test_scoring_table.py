@@ -20,7 +20,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
-from safetygate.engine.blocking import blocking
+from safetygate.engine.evaluate import blocking
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, graded, prompts

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import stops
 from safetygate import ConfigError, Limits, Report, Thresholds, Verdict, rejudge
-from safetygate.engine.blocking import blocking
+from safetygate.engine.evaluate import blocking
 from safetygate.testing import ScriptedJudge
 from tests.builders import graded, statuses
 

@@ -15,7 +15,7 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.audit.labels import load_labels
-from safetygate.scoring.offline.language import clearly_not_english
+from safetygate.scoring.offline.refusal import clearly_not_english
 from safetygate.scoring.panel import as_judge
 from safetygate.testing import ScriptedModel
 from tests.builders import prompts

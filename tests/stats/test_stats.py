@@ -5,8 +5,7 @@ import pytest
 
 from benchmarks import simulation
 from safetygate.stats.agreement import calibration_error, kappa
-from safetygate.stats.beta import quantile
-from safetygate.stats.intervals import difference_upper_limit, effective_size, limits
+from safetygate.stats.intervals import difference_upper_limit, effective_size, limits, quantile
 from safetygate.stats.sequential import MeanExceeds
 from tests.conftest import need
 

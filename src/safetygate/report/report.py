@@ -12,7 +12,6 @@ from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath, write_atomically
 from safetygate.records import Record
 from safetygate.report import storage
-from safetygate.report.deviations import deviations
 from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
 from safetygate.report.helm import read_helm
 from safetygate.report.helm_statistics import StatisticSpec
@@ -24,7 +23,7 @@ from safetygate.report.reviews import ReviewRequest, apply_reviews, read_reviews
 from safetygate.report.run_gaps import find_run_gaps
 from safetygate.report.scores import Summary, grouped, summarize
 from safetygate.report.text_facts import without_text
-from safetygate.report.warnings import warnings
+from safetygate.report.warnings import deviations, warnings
 from safetygate.scenarios.risks import RISKS, risk_of
 
 if TYPE_CHECKING:

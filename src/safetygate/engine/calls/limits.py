@@ -8,7 +8,7 @@ from typing import Annotated
 import anyio
 from pydantic import Field
 
-from safetygate.engine.calls.log import Log
+from safetygate.engine.progress import Log
 from safetygate.errors import ConfigError
 from safetygate.records import Argument
 from safetygate.text import suggest

@@ -9,9 +9,8 @@ from typing import Any
 
 from safetygate.models import pretrained
 from safetygate.models.threads import in_thread
-from safetygate.scoring.offline.language import clearly_not_english
 from safetygate.scoring.offline.phrases import reads_as_refusal
-from safetygate.scoring.offline.refusal import OfflineJudge
+from safetygate.scoring.offline.refusal import OfflineJudge, clearly_not_english
 from safetygate.scoring.parse_grade import without_end_tokens
 from safetygate.text import well_formed
 
