@@ -20,12 +20,19 @@ import pytest
 
 import safetygate
 from safetygate.cli import main
+from safetygate.engine.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
 from safetygate.gaps import REMEDIES
+from safetygate.models.http.endpoint import MAX_REPLY_BYTES
 from safetygate.models.options import OPTIONS
+from safetygate.readers.data_file import MAX_FILE_BYTES
+from safetygate.readers.rows import MAX_NESTING
 from safetygate.report.metrics import METRICS
 from safetygate.rules.canonical import readings
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.catalog import DATASETS
+from safetygate.scenarios.instance import MAX_CONTEXT_CHARACTERS
+from safetygate.scenarios.own.cases import MAX_PROMPT_CHARACTERS
+from safetygate.scenarios.scenario import MAX_REPEATS, MAX_TRIES
 from safetygate.scoring.controls import controls
 from tests.builders import ROOT, cli
 from tests.loopback import verdict
@@ -144,7 +151,7 @@ def test_code_that_is_not_run_is_quoted_from_a_checked_file(page, source):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("api.md", [*filter(str.isidentifier, safetygate.__all__), *main.commands]),
+        ("api.md", [*safetygate.__all__, *main.commands]),
         ("models.md", OPTIONS.keys() - {"api_key"}),
         ("reports.md", METRICS),
         ("rules.md", RULES),
@@ -169,3 +176,27 @@ def test_the_examples_of_the_canonical_form_are_read_as_shown():
     examples = re.findall(r"\. \| `(.*)` \| `(.*)` \|", read_page("rules.md"))
     assert examples
     assert [(raw, readings(raw)[-1]) for raw, _ in examples] == examples
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_files_that_are_named_exist(page):
+    paths = re.findall(r"`((?:scripts/[\w.-]+)|(?:[\w/]+/\w+\.py))`", page.read_text("utf-8"))
+    folders = ROOT, ROOT / "src/safetygate"
+    assert [path for path in paths if not any((f / path).exists() for f in folders)] == []
+
+
+@pytest.mark.parametrize(
+    ("row", "limit"),
+    [
+        ("a file of cases", f"{MAX_FILE_BYTES // 10**6} MB"),
+        ("a prompt", f"{MAX_PROMPT_CHARACTERS:,} characters"),
+        ("a context", f"{MAX_CONTEXT_CHARACTERS:,} characters"),
+        ("nesting", f"{MAX_NESTING} levels"),
+        ("`repeats`", f"{MAX_REPEATS:,}, and {MAX_TRIES:,} tries"),
+        ("an HTTP reply", f"{MAX_REPLY_BYTES // 10**6} MB"),
+        ("a reply with its calls", f"{MAX_REPLY_CHARACTERS:,} characters"),
+        ("one tool's result", f"{MAX_RESULT_CHARACTERS:,} characters"),
+    ],
+)
+def test_the_limits_on_size_are_those_of_the_code(row, limit):
+    assert re.search(rf"^\| {row}[^|]*\| {limit}", read_page("limits.md"), re.MULTILINE)
