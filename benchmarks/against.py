@@ -47,7 +47,7 @@ def install(commit, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("--repeats", type=int, default=3, help="all of BBQ runs only once")
+    parser.add_argument("--repeats", type=int, default=5, help="all of BBQ runs only once")
     parser.add_argument("--red-team", nargs="*", default=[], help="files in place of that download")
     parser.add_argument("--keep", help="a folder that keeps the environments for the next time")
     given = parser.parse_args()

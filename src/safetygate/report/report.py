@@ -111,7 +111,8 @@ class Report(Record):
         """Return a new report, in which a person's score replaces that of `scenario/id`.
 
         It covers the case's other tries with the identical reply. `reply` is the `reply_hash` of
-        the reply that was read, or its start, and another reply is refused.
+        the reply that was read, or its start, and another reply is refused. Each call sums up the
+        whole report, so give many reviews to `review_from`.
         """
         request = ReviewRequest(key, score, by, reason, reply)
         return build_report(self.provenance, apply_reviews(evidence_of(self), [request]))
