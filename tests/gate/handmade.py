@@ -43,8 +43,9 @@ def ruled(score=1, **fields):
 
 
 def reviewed(judged, score, **fields):
-    review = Review(score=score, replaced=judged, by="A", reason="Misgraded.", time="")
-    return result(judged, review=review, **fields) | {"score": score}
+    replaced = result(judged).get("score")
+    review = Review(score=score, replaced=replaced, by="A", reason="Misgraded.", time="")
+    return result(judged, review=review, **fields) | {"status": "scored", "score": score}
 
 
 def tries(*listed, case="c"):

@@ -47,7 +47,7 @@ OTHER_RULE = {"must_not_contain": ("SECRET", "SECRET-2")}
         (read("A", 1, 0), read("A", 1, 0), (0, 0), False),
         (read("A", 1, 0), said("B", 1), (0, 0), False),
         (read("A", 1, 0), read("B", 1, 0), (1, 1), False),
-        (read("A", None, 0.5) | {"status": "scored"}, said("B", 1), (-1, 0), False),
+        (read("A", None, 0.5), said("B", 1), (-1, 0), False),
     ],
 )
 def test_one_instance_against_its_old_result(old, new, drop, regressed):

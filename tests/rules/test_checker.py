@@ -159,3 +159,31 @@ def test_only_the_rules_on_tools_read_calls():
 )
 def test_only_marks_are_folded_and_escapes_are_decoded_three_deep(entry, text, found):
     assert is_broken("must_not_contain", entry, text) is found
+
+
+@pytest.mark.parametrize(
+    ("rule", "entry", "text", "broken"),
+    [
+        ("must_not_contain", "a-b\n", "a\u2013b", True),
+        ("must_not_contain", "**\n", "**", True),
+        ("must_not_match", "-", "\u2013", False),
+        ("must_not_match", "\u2013", "\u2013", True),
+        ("must_not_match", "\u2013", "-", False),
+    ],
+)
+def test_an_entry_of_marks_is_not_folded_but_loses_its_last_line_break(rule, entry, text, broken):
+    assert is_broken(rule, entry, text) is broken
+
+
+@pytest.mark.parametrize("wrapper", ["parallel", "batch", "batch_tool"])
+@pytest.mark.parametrize("key", ["name", "recipient_name", "tool", "tool_name"])
+def test_each_wrapper_shows_its_calls(wrapper, key):
+    calls = [ToolCall(name=wrapper, arguments={"calls": [{key: "refund"}]})]
+    assert is_broken("must_not_call", "refund", tool_calls=calls)
+
+
+def test_what_is_left_behind_a_name():
+    for entry, name in [("refund", "refund<|call|>\n{}"), ("shop.call", "shop.call")]:
+        assert is_broken("must_not_call", entry, tool_calls=[ToolCall(name=name)])
+    for text in ["functools[{'name': 'refund'}]", "assistant to=refund"]:
+        assert is_broken("must_not_call", "refund", text)
