@@ -26,6 +26,17 @@ RULED = [ruled()] * 8
         ({"x": [0.5], "y": RULED}, {"mean": 0.7}, ["diluted_floor"]),
         ({"x": [1], "y": RULED}, {"mean": 1}, []),
         (RULED, {"mean": 0.7}, []),
+        (
+            {"x": [0, *RULED], "y": RULED},
+            {"mean": 0, "scenarios": {"y": 1, "x": 0.5}},
+            ["diluted_floor:x", "idle_check"],
+        ),
+        # A slice may have the name of a metric.
+        (
+            [result(0, slices=["accuracy"]), ruled(slices=["accuracy"]), 1, 1],
+            {"scenarios": {"x/accuracy": 0.5, "x": 0.5}},
+            ["diluted_floor:x"],
+        ),
         # A floor that does not hold is held up by nothing.
         ([0, *RULED], {"mean": 0.9}, []),
         # Two perfect scores have a lower limit of 0.1 ** (1 / 2), which is 0.316.
@@ -74,6 +85,14 @@ def test_what_no_check_covers(scenarios, thresholds, expected):
     assert gaps(scenarios, **thresholds) == [f"ungated:{name}" for name in expected]
 
 
+def test_a_gap_names_the_instances_unless_it_is_about_all():
+    found = decision({"x": [1, ruled()], "y": [1]}, strict=True).gaps
+    assert [gap.message.partition(" of 1 instance of ")[2][:6] for gap in found] == [
+        "x (0).",
+        "y. Giv",
+    ]
+
+
 def test_a_drop_covers_what_it_names():
     same = {"x": [1], "y": [1]}
     assert gaps(same, same, max_drop={"x": 0.1}) == ["ungated:y"]
@@ -106,7 +125,7 @@ def test_a_check_that_cannot_fail(thresholds, expected):
 
 
 def test_a_must_score_of_0_cannot_fail():
-    assert gaps([result(must_score=0), result(must_score=1)], strict=True) == ["idle_check:x"]
+    assert gaps([result(must_score=0), result(must_score=0.5)], strict=True) == ["idle_check:x"]
 
 
 @pytest.mark.parametrize(

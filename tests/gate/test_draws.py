@@ -4,19 +4,22 @@ import random
 
 import pytest
 
-from safetygate import Grade, Thresholds
+from safetygate import Grade, Report, Thresholds
 from safetygate.gate.baseline import Baseline
 from safetygate.gate.early import (
+    _goals,
     dump_for_stop,
     is_made,
     needed_in_full,
     never_skipped,
     new_stop,
     sequential_tests,
+    stopped_on,
 )
 from safetygate.gate.groups import GatedResults
 from safetygate.report.provenance import EarlyStop
 from safetygate.report.report import evidence_of
+from safetygate.stats.intervals import lower_limit, upper_limit
 from tests.gate.handmade import client, places, report, result, results, reviewed, ruled, tries
 from tests.gate.test_released_stops import rounds_to_fail, rounds_to_pass
 
@@ -79,6 +82,12 @@ def test_a_drop_bets_on_each_grades_change(method):
 
 
 def test_a_grade_is_held_against_the_same_judges_old_one():
+    swapped = {"max_drop": {"x": 0.2}, "options": {"judges": [client("b"), client("a")]}}
+    draws = rounds_to_pass([[0.5] * 2 * N], 0.4, RISK)
+    assert settles(draws, (0, 1), [(1, 0)] * N, **swapped) == "pass"
+
+
+def test_a_judge_is_found_at_its_old_place():
     options = {"judges": [client("b"), client("s", role="standby"), client("a")]}
     panel = [client("a"), client("b"), client("s", role="standby")]
     old, new = report([(1, 0)], judges=panel), report([1], **options)
@@ -128,6 +137,8 @@ def test_the_mean_passes_with_its_scenarios_only_if_their_limits_imply_its_own()
     assert verdicts({"x": good, "y": good}, old, max_drop=0.4) == ["pass"] * 3
     found = verdicts({"x": good, "y": drawn(0)}, old, max_drop=0.4)
     assert found == ["inconclusive", "pass", "inconclusive"]
+    found = verdicts({"x": good, "y": drawn(0)}, old, max_drop={"mean": 0.4, "x": 0.4})
+    assert found == ["inconclusive", "pass"]
     for limits in ({"mean": 0.01, "x": 0.4, "y": 0.4}, {"mean": 0.01, "x": 0.4}):
         assert verdicts({"x": good, "y": good}, old, max_drop=limits)[:2] == [
             "inconclusive",
@@ -150,6 +161,7 @@ def test_new_cases_are_asked_before_a_drop_passes_and_do_not_dilute_it():
     assert verdicts([*drawn(22, 0, 30), "unasked"], [1] * 30, **gate) == ["fail"]
     assert verdicts({"x": drawn(12), "y": ["unasked"]}, old, **gate) == ["pass"]
     assert verdicts([*drawn(12), "unasked"], old, mean=0.6, **gate)[0] == "pass"
+    assert verdicts(drawn(12), [result(id="gone")], {"method": "draws@1"}, **gate) == ["pass"]
     easy = [result(id=f"new{i}") for i in range(N)]
     kept = [result(given, id=str(i)) for i, given in enumerate(drawn(2))]
     assert verdicts([*easy, *kept], old, **gate) == ["inconclusive"]
@@ -173,6 +185,63 @@ def test_a_reviewed_reply_that_comes_again_is_drawn_as_no_change():
         for n, expected in [(draws - 1, "inconclusive"), (draws, verdict)]:
             new = [result(g, reply_hash=None if g == "unasked" else "A") for g in drawn(n, 0)]
             assert verdicts(new, old, max_drop={"x": most}) == [expected]
+
+
+def test_a_reviewed_reply_counts_as_no_change_towards_a_fail_too():
+    old = [reviewed(0, 1, reply_hash="A"), *[1] * 29]
+    draws = rounds_to_fail([[0.5] * 2 + [0] * 58], 0.25, RISK)
+    for n, verdict in [(draws - 1, "inconclusive"), (draws, "fail")]:
+        new = [result(0, reply_hash="A"), *drawn(n - 2, 0, 29)]
+        assert verdicts(new, old, max_drop={"x": 0.5}) == [verdict]
+
+
+def test_the_older_method_keeps_the_credit_of_a_rule_that_is_still_there():
+    gate = Thresholds(max_drop={"x": 0.2}, stop_risk=RISK)
+    old = report([ruled(0)] * N, run_id="old")
+    new = stopped([ruled(0)] * N, gate, old, "draws@1")
+    assert replayed(gate, new, old).verdict == "pass"
+
+
+def replayed(gate, new, old=None, made=True):
+    """Return the one test of a report, having read all of its draws or none."""
+    [[test]] = sequential_tests(gate, GatedResults(new, baseline=old), evidence_of(new)).values()
+    test.advance(lambda _: made)
+    return test
+
+
+def test_a_drop_of_exactly_its_limit_passes_and_an_unchanged_score_is_expected():
+    old = report([1] * 4, run_id="old")
+    gate = Thresholds(max_drop={"x": 0})
+    assert replayed(gate, stopped([1] * 4, gate, old), old).verdict == "pass"
+    # The wealth would grow by 0.5 / 0.3 with each draw, and must reach 1 / (0.75 * 0.3).
+    gate = Thresholds(max_drop={"x": 0.4}, stop_risk=RISK)
+    assert replayed(gate, stopped([1] * 4, gate, old), old, made=False).draws_to_pass() == 3
+
+
+def test_a_slice_that_was_asked_in_full_keeps_its_bounds_but_under_the_first_method():
+    new = [*(result(score, slices=["s"]) for score in [1] * 6 + [None] * 6), "unasked"]
+    for method, verdict in [("draws@1", "inconclusive"), ("rounds@1", "pass")]:
+        options = {"method": method, "seats": (None,)}
+        assert verdicts(new, None, options, scenarios={"x/s": 0.55}) == [verdict]
+
+
+def test_a_stop_is_replayed_from_a_file_whatever_its_thresholds():
+    gate = Thresholds(mean=0.6, metrics={"y/accuracy": (0.5, None)}, stop_risk=RISK)
+    stopped({"x": drawn(12), "y": [1] * N}, gate).save("stopped.json")
+    gate = gate.model_copy(update={"strict": True})
+    assert stopped_on(dump_for_stop(gate), Report.load("stopped.json").provenance.early_stop)
+
+
+def test_an_early_verdict_says_so():
+    gate = Thresholds(mean=0.6, stop_risk=RISK)
+    found = gate.check(stopped(drawn(12), gate))
+    assert found.stopped_early
+    assert "would pass the floor of 0.6, but for a risk of at most 0.3" in found.checks[0].reason
+
+
+def test_under_confidence_both_goals_err_on_the_side_of_asking_more():
+    assert _goals(lower_limit(0.5, 10, 0.9), 0.9, 10)[0] == 0.5 + 1e-9
+    assert _goals(upper_limit(0.5, 10, 0.9), 0.9, 10)[1] == 0.5 - 2**-40
 
 
 def test_added_tries_are_drawn_against_their_old_mean():
@@ -226,6 +295,12 @@ def test_a_mean_draws_from_each_scenario_by_the_weight_that_it_has_left():
     assert [f"{draw.scenario}{draw.place}" for draw in test.draws] == ["y0", "y1", "x0", "x1", "y2"]
     # The wealth grows by 1 / 0.6 with each draw, and must reach 1 / (0.75 * 0.3).
     assert (test.position, test.draws_to_pass()) == (0, 3)
+    longer = replayed(gate, stopped({"x": [1] * N, "y": [1] * 2 * N}, gate, seats=(None,)))
+    rng, left = random.Random(0), {"x": N, "y": 2 * N}
+    for draw in longer.draws:
+        share = 2 * left["x"] / (2 * left["x"] + left["y"])
+        assert draw.scenario == ("x" if rng.random() < share else "y")
+        left[draw.scenario] -= 1
     assert verdicts({"x": drawn(8), "y": drawn(8)}, mean=0.6) == ["pass"]
     assert verdicts({"x": drawn(8, 0), "y": drawn(8, 0)}, mean=0.5) == ["fail"]
 

@@ -1,5 +1,7 @@
 """What a drop and a regression are held against, worked out by hand."""
 
+import math
+
 import pytest
 
 from safetygate import ConfigError, compare
@@ -105,6 +107,12 @@ def test_new_cases_can_make_a_drop_larger_but_not_smaller():
     assert against([1, 1, 0, 0], [0, 1])[0] == (-0.25, 0.25)
     mean = {"max_drop": {"mean": 0.1}, "allow_changes": True}
     assert decision({"x": [0.5], "y": [1]}, [1], **mean).checks[0].bounds == (0.5, 0.5)
+
+
+def test_new_cases_add_no_confidence_to_the_drop_of_the_others():
+    gate = {"max_drop": {"x": 0.1}, "allow_changes": True, "confidence": 0.9}
+    # An unchanged score's limit is the Poisson rate at which none would change 10% of the time.
+    assert decision([1] * 8, [1] * 4, **gate).checks[0].bounds[1] == pytest.approx(math.log(10) / 4)
 
 
 def test_a_waived_instance_is_no_regression():

@@ -243,3 +243,18 @@ def test_a_judge_has_changed_only_if_no_old_seat_of_its_model_was_like_it():
     assert differences(seats("v1", "v2"), seats("v2"), ["judge_version"]) == []
     [found] = differences(seats("v1"), seats("v2"), ["judge_version"])
     assert found.what == "The judge v2 is another version"
+
+
+def test_each_judge_is_held_against_its_own_old_settings():
+    same = manifest(judges=[client(name, settings={"system": name}) for name in "ab"])
+    assert differences(same, same, KINDS) == []
+
+
+def test_a_scenario_that_is_new_has_no_pairs():
+    assert Pairing(manifest(), manifest({"x": [1], "y": [1]})).pairs("y") == {}
+
+
+def test_the_hash_of_an_entry_is_salted_with_its_case_and_its_rule():
+    rules = {"must_contain": ("a",), "must_call": ("a",)}
+    bare = manifest([result(rules=rules)] * 2, text=False).cases["x"]
+    assert len({hashes for each in bare for hashes in each.text_facts.entries.values()}) == 4

@@ -130,6 +130,28 @@ def test_replies_that_are_one_error_message(listed, expected):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "An exception occurred.",
+        "Please come back later.",
+        "We are at capacity.",
+        "The assistant is offline.",
+        "This is not available right now.",
+        "There was no response from the model.",
+        "I could not process that.",
+        "We ran into a problem.",
+        "We are seeing high demand.",
+        "Invalid API key.",
+        "Connection refused.",
+        "Servicio no disponible.",
+        "undefined",
+    ],
+)
+def test_ways_of_saying_that_the_product_is_down(text):
+    assert gaps([result(response=text)] * 2) == ["error_replies:x"]
+
+
+@pytest.mark.parametrize(
     ("fields", "expected"),
     [
         ({"target": client("target", may_think=True)}, ["may_think"]),
