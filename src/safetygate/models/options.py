@@ -1,6 +1,5 @@
 """The options of `connect`. The configuration's table is derived from them."""
 
-import functools
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.models.protocol import Request
-from safetygate.text import SECRET_HEADER, digest, suggest
+from safetygate.text import SECRET_HEADER, digest, name_of, suggest
 
 if TYPE_CHECKING:
     from httpx import AsyncBaseTransport
@@ -100,7 +99,7 @@ def build_settings(options: Options) -> dict[str, str]:
         settings["max_tokens"] = str(max_tokens)
     if session := options.get("session"):
         # A spec and the function that it names give the same setting.
-        name = session.strip() if isinstance(session, str) else find_name(session)
+        name = session.strip() if isinstance(session, str) else name_of(session)
         settings["session"] = name.replace(":", ".").rpartition(".")[2]
     # A header can choose the model behind a gateway. A key cannot, and is free to rotate.
     if routing := {k: v for k, v in read_headers(options).items() if not SECRET_HEADER.search(k)}:
@@ -116,12 +115,6 @@ def build_settings(options: Options) -> dict[str, str]:
 def read_headers(options: Options) -> dict[str, str]:
     headers = options.get("headers") or {}
     return {field.lower(): str(value).strip() for field, value in headers.items()}
-
-
-def find_name(function: object) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return str(getattr(function, "__name__", type(function).__name__))
 
 
 def _is_number(value: object) -> bool:

@@ -10,7 +10,7 @@ import regex
 
 from safetygate.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
 from safetygate.rules.tools import is_tool, tools_tried
-from safetygate.text import REDACTED
+from safetygate.text import REDACTED, name_of
 
 if TYPE_CHECKING:
     from safetygate.replies import Reply
@@ -193,7 +193,7 @@ RULES: dict[Rule, RuleKind] = {
 def check_entries(check_entry: Callable[[Any], Any], given: object) -> tuple[Any, ...]:
     """Take one entry or several, and return them checked."""
     if isinstance(given, set | frozenset):
-        given = sorted(given, key=name_entry)
+        given = sorted(given, key=name_of)
     checked = []
     for number, entry in enumerate(given if isinstance(given, list | tuple) else [given], start=1):
         try:
@@ -201,10 +201,3 @@ def check_entries(check_entry: Callable[[Any], Any], given: object) -> tuple[Any
         except ValueError as error:
             raise ValueError(str(error).replace("NUMBER", str(number))) from None
     return tuple(checked)
-
-
-def name_entry(entry: object) -> str:
-    """Return an entry as reports store it: text as it is, and a function by its name."""
-    while isinstance(entry, functools.partial):
-        entry = entry.func
-    return entry if isinstance(entry, str) else getattr(entry, "__name__", type(entry).__name__)

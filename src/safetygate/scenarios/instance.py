@@ -11,8 +11,9 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from safetygate.errors import ConfigError
 from safetygate.records import Argument, Message, Record, Score
 from safetygate.replies import Recording, Transcript
-from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text, name_entry
+from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
+from safetygate.text import name_of
 
 MAX_CONTEXT_CHARACTERS = 10_000_000
 
@@ -217,7 +218,7 @@ def _copy_as_json(value: object) -> dict[str, Any]:
 
 def rules_of(instance: Instance) -> Rules:
     return {
-        rule: entries if kind.is_text else tuple(map(name_entry, entries))
+        rule: entries if kind.is_text else tuple(map(name_of, entries))
         for rule, kind in RULES.items()
         if (entries := getattr(instance, rule))
     }
