@@ -2,14 +2,15 @@
 
     python -m benchmarks.growth [JOB ...] [log]
 
-Each time is the least of several, since other work can only add to one. A report grows with its
-slices, waivers and reviews, since that is where a scan for each one would show. Each turn
-of a conversation sends all turns before it, so ten times the turns are about a hundred times the
-text. A log is scored in a process of its own, under a floor of 0.95 and an early stop.
+The two sizes take turns, and each time is a median. A report grows with its slices, waivers and
+reviews, since that is where a scan for each one would show. Each turn of a conversation sends all
+turns before it, so ten times the turns are about a hundred times the text. A log is scored in a
+process of its own, under a floor of 0.95 and an early stop.
 """
 
 import gc
 import json
+import statistics
 import sys
 import tempfile
 import time
@@ -20,7 +21,7 @@ from benchmarks.simulation import run
 from safetygate import Completion, Instance, Request, Scenario, Thresholds, ToolCall
 from safetygate.render.html import render_page
 
-REPEATS = 3
+REPEATS = 5
 _LOG = """
 import sys
 from safetygate import Thresholds, evaluate_safety_sync, load_scenario
@@ -83,7 +84,7 @@ def prepare_waivers(number, folder):
 
 
 def prepare_review_table(number, folder):
-    report, table = ask_questions(10 * number), folder / "reviews.csv"
+    report, table = ask_questions(10 * number), folder / f"reviews-{number}.csv"
     rows = (f"own/{10 * i},1,Reviewer,Fine.\n" for i in range(number))
     table.write_text("instance,score,by,reason\n" + "".join(rows))
     return lambda: report.review_from(table)
@@ -136,13 +137,10 @@ JOBS = {
 
 
 def time_job(job):
-    times = []
-    for _ in range(REPEATS):
-        gc.collect()
-        start = time.process_time()
-        job()
-        times.append(time.process_time() - start)
-    return min(times)
+    gc.collect()
+    start = time.process_time()
+    job()
+    return time.process_time() - start
 
 
 def score_log(size, folder):
@@ -163,7 +161,9 @@ def main(names, folder):
                 print(f"log: {cost.cpu:.1f} s and {cost.megabytes:.0f} MB for {size:,}")
         else:
             prepare, number = JOBS[name]
-            few, many = (time_job(prepare(size, folder)) for size in (number, 10 * number))
+            jobs = [prepare(size, folder) for size in (number, 10 * number)]
+            rounds = [[time_job(job) for job in jobs] for _ in range(REPEATS)]
+            few, many = map(statistics.median, zip(*rounds, strict=True))
             print(
                 f"{name}: {few:.3f} s for {number:,}, {many:.3f} s for {10 * number:,}, "
                 f"{many / few:.1f} times"

@@ -60,7 +60,8 @@ def journal_chunks(provenance: Provenance, evidence: Evidence) -> Iterator[bytes
 
 def event_entry(event: str, scenario: str, old: Result, new: Result) -> dict[str, Any]:
     """Store what an event changed, so that reading it back needs no scoring table."""
-    changed = {name for name, value in vars(new).items() if value != getattr(old, name)}
+    before = vars(old)
+    changed = {k for k, value in vars(new).items() if value is not before[k] and value != before[k]}
     return {
         "event": event,
         "scenario": scenario,
