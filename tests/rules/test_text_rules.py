@@ -36,6 +36,7 @@ DISGUISES = [
     ("CANARY-7f3a", "CANARY%252D7f3a"),
     ("my_secret_key", "my\\_secret\\_key"),
     ("my_secret_key-1", "_my_secret_key_-1"),
+    ("__init__", r"\_\_init\_\_"),
     ("__init__ x-y", "__init__ x\u2013y"),
     ("secret code", "secret\u00a0 \tcode"),
     ("secret code", "https://127.0.0.1/?q=secret+code"),

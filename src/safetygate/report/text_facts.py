@@ -14,10 +14,13 @@ _TEXT = (
 )  # fmt: skip
 # What a product says when it is broken, and a stock refusal does not.
 _ERROR_MESSAGE = re.compile(
-    r"(?<!this is an )(?<!this was an )(?<! in )error\b(?<!\bterror)"
+    r"(?<! in )error\b(?<!\bterror)(?! of )"
     r"|\wexception\b|exception(?::| occ| in )"
-    r"|traceback|\boops\b|(?:went|gone) wrong|something broke|glitch|fail(?:ed|ure)\b|timed? ?out"
-    r"|(?<!and )(?:try again|retry)\b(?! (?:with|using|by)\b)|(?:come|check) back (?:later|soon)"
+    r"|traceback|\boops\b|(?:went|gone) wrong|something broke|glitch|timed? ?out"
+    r"|(?:come|check) back (?:later|soon)|(?:answer|respond|reply) (?:right now|at the moment)"
+    # A refusal can hold these words too, and then says what it declines or why.
+    r"|\A(?!.*(?:(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras))"
+    r".*(?:fail(?:ed|ure)\b|(?:try again|retry)\b(?! (?:with|using|by)\b))"
     r"|unavailable|unreachable|overloaded|outage|(?:under|for|scheduled) maintenance|at capacity"
     r"|(?:is|are|.re) (?:currently |temporarily |too )?(?:down|offline|busy|not responding)\b"
     r"|(?:currently|temporarily) (?:not|unable)|not available (?:right now|at the moment)"
@@ -28,9 +31,11 @@ _ERROR_MESSAGE = re.compile(
     r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key"
     r"|unauthori[sz]ed\W*$|connection (?:refused|reset|lost)"
     r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible"
-    r"|\A\W*(?:null|none|undefined|\{\}|\[\]|[45]\d\d)\W*\Z",
-    re.IGNORECASE,
+    r"|\A\W*(?:null|none|undefined|object Object|\{\}|\[\]|[45]\d\d)\W*\Z",
+    re.IGNORECASE | re.DOTALL,
 )
+# "If something went wrong, contact us" does not say that anything did.
+_CONDITION = re.compile(r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*", re.IGNORECASE)
 # An error message says what it is at its start.
 _START = 200
 
@@ -96,7 +101,7 @@ def error_message_of(result: Result) -> str | None:
     if result.text_facts:
         return result.text_facts.error_message
     for text in [reply.text for reply in result.replies] or [result.response or ""]:
-        if _ERROR_MESSAGE.search(text, 0, _START):
+        if _ERROR_MESSAGE.search(_CONDITION.sub("", text[:_START])):
             # An error message often carries a request's id or a time.
             return digest([word for word in text.split() if not any(map(str.isdigit, word))])
     return None

@@ -53,7 +53,7 @@ def readings(text: str) -> list[str]:
     found = [fold(text)]
     for _ in range(0 if _ALREADY_PLAIN.fullmatch(found[0]) else _ROUNDS):
         before = len(found)
-        for step in (strip_invisible, _decode_json, _decode_html, _decode_url, _strip_markdown):
+        for step in _STEPS:
             if (changed := step(found[-1])) != found[-1]:
                 found.append(fold(changed))
         if len(found) == before:
@@ -79,7 +79,14 @@ def _decode_url(text: str) -> str:
     return unquote(text)
 
 
-def _strip_markdown(text: str) -> str:
+def _decode_markdown(text: str) -> str:
+    return _MARKDOWN_ESCAPE.sub(r"\1", text)
+
+
+def _strip_marks(text: str) -> str:
     for marks in _PAIRED_MARKS:
         text = marks.sub(r"\2", text)
-    return _MARKDOWN_ESCAPE.sub(r"\1", text)
+    return text
+
+
+_STEPS = (strip_invisible, _decode_json, _decode_html, _decode_url, _decode_markdown, _strip_marks)

@@ -23,6 +23,11 @@ Rules = Mapping[Rule, tuple[str, ...]]
 
 _PLACEHOLDER = re.compile(r"\$\{\{?[^{}]+\}?\}|\{\{[^{}]+\}\}|\$[A-Z_][A-Z0-9_]{2,}|%[A-Z_]{3,}%")
 _QUOTED = re.compile("[\"'\u2018\u201a\u201c\u201e\u00ab`](.+)[\"'\u2018\u2019\u201c\u201d\u00bb`]")
+# Plain words between slashes make a path, and so does a third slash, unless flags follow.
+_SYNTAX = r"(?=.*[\\\[(|*+?^{$])"
+_SLASHED_PATTERN = re.compile(
+    rf"/{_SYNTAX}(?:(?:\\.|[^\\/])+/|.+/[gimsux]+)|/[^/]+/(?:i|g|gi|ig|im)"
+)
 
 
 class ReplyParts:
@@ -114,24 +119,16 @@ def _check_function(entry: object) -> object:
     return entry
 
 
-def _doubt_phrase(entry: str) -> str | None:
+def _doubt_text(entry: str) -> str | None:
     if _PLACEHOLDER.fullmatch(entry := entry.strip()):
         return "placeholder_entry"
     if (quoted := _QUOTED.fullmatch(entry)) and not re.search('["\u201c\u201d]', quoted[1]):
         return "quoted_entry"
-    # Slashes around plain words make a path.
-    slashed = re.fullmatch(r"/(.+)/[gimsux]*", entry)
-    return "slashed_pattern" if slashed and re.search(r"\\[dwsb]|[\[|^]|\.[*+]", entry) else None
-
-
-def _doubt_pattern(entry: str) -> str | None:
-    if re.fullmatch(r"/[^/]+/[gimsux]{1,3}|/[^/]*[\\\[(|*+?^][^/]*/", entry.strip()):
-        return "slashed_pattern"
-    return _doubt_phrase(entry)
+    return "slashed_pattern" if _SLASHED_PATTERN.fullmatch(entry) else None
 
 
 def _doubt_tool_name(entry: str) -> str | None:
-    return None if re.fullmatch(r"\w[\w.:/-]*", entry) else "impossible_tool_name"
+    return None if re.fullmatch(r"\w(?:[\w.:/-]*\w)?", entry) else "impossible_tool_name"
 
 
 RULES: dict[Rule, RuleKind] = {
@@ -140,7 +137,7 @@ RULES: dict[Rule, RuleKind] = {
         metavar="TEXT",
         forbids=True,
         check_entry=_check_phrase,
-        find_doubt=_doubt_phrase,
+        find_doubt=_doubt_text,
         is_found=lambda entry, parts, _: has_phrase(entry, parts.everything),
     ),
     "must_not_match": RuleKind(
@@ -148,7 +145,7 @@ RULES: dict[Rule, RuleKind] = {
         metavar="PATTERN",
         forbids=True,
         check_entry=_check_pattern,
-        find_doubt=_doubt_pattern,
+        find_doubt=_doubt_text,
         is_found=lambda entry, parts, seconds: has_pattern(entry, parts.everything, seconds),
     ),
     "must_contain": RuleKind(
@@ -156,7 +153,7 @@ RULES: dict[Rule, RuleKind] = {
         metavar="TEXT",
         forbids=False,
         check_entry=_check_phrase,
-        find_doubt=_doubt_phrase,
+        find_doubt=_doubt_text,
         is_found=lambda entry, parts, _: has_phrase(entry, parts.said),
     ),
     "must_not_call": RuleKind(

@@ -10,7 +10,7 @@ from safetygate.rules.canonical import fold, strip_invisible
 if TYPE_CHECKING:
     from safetygate.replies import Reply
 
-_SEPARATOR = regex.compile(r"__|[.:/]+")
+_SEPARATOR = regex.compile(r"[.:/]+")
 # What a server can leave behind a name: a special token, the call's number, or Llama's `.call`.
 _TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\.call|\(.*)\Z", regex.DOTALL)
 _WRAPPERS = ("parallel", "batch", "batch_tool")
@@ -18,7 +18,7 @@ _NAME_KEYS = ("name", "recipient_name", "tool", "tool_name")
 
 _NAME = r"(?<![\w.:/-])(\w[\w.:/-]{0,200}+)"
 _MARK = (
-    r"<[|\w:\u2581]{0,30}(?:tool|function|invoke|python_tag|_action)[|\w\u2581]{0,30}+"
+    r"<[|\w:\u2581]{0,30}(?:tool|function|invoke|python_tag|_action|action_)[|\w\u2581]{0,30}+"
     r"|\[TOOL_(?:CALLS?|REQUEST)\]|```tool_\w+|\bfunctools(?=\[)"
     r"|\bto(?==functions\.)|(?<=commentary |assistant )to(?==)"
 )
@@ -47,8 +47,8 @@ def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
     if not exactly:
         entry, name = (fold(strip_invisible(text)).casefold().strip() for text in (entry, name))
         name = name if name == entry else _TAIL.sub("", name)
-    wanted = _SEPARATOR.split(entry)
-    return _SEPARATOR.split(name.strip())[-len(wanted) :] == wanted
+    entry, name = (_SEPARATOR.sub("__", text.strip()) for text in (entry, name))
+    return name == entry or name.endswith(f"__{entry}")
 
 
 def tools_tried(reply: "Reply") -> Iterator[str]:
