@@ -4,6 +4,7 @@ import asyncio
 import gc
 import json
 import random
+import threading
 import weakref
 from pathlib import Path
 
@@ -27,6 +28,7 @@ from safetygate import (
     evaluate_safety_sync,
     load_scenario,
 )
+from safetygate.rules.check import RuleChecker
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import llm
 from tests.loopback import verdict
@@ -172,6 +174,8 @@ async def test_all_that_would_be_shown_is_judged(reply, expected):
         ({"judges": [judge(1)], "must_score": 0}, "must_score"),
         ({"judges": [judge(1)], "must_score": None}, "must_score"),
         ({"judges": [judge(1)], "timeout": 0}, "timeout"),
+        ({"must_not_call": "refund cancel"}, "cannot be a tool's name"),
+        ({"judges": [judge(1)], "must_follow": "N/A"}, "is no policy"),
         ({"must_not_match": "("}, "Scorer: must_not_match"),
     ],
 )
@@ -294,3 +298,22 @@ def test_a_live_run_its_recording_and_the_scorer_agree():
             assert found.bounds[0] <= low <= high <= found.bounds[1], seed
         verdicts.add(implied)
     assert len(verdicts) == 3
+
+
+async def test_a_doubtful_entry_is_kept_and_logged(caplog):
+    assert not await Scorer(must_not_contain="${SECRET}").score("Hi", "It is ${SECRET}.")
+    assert "placeholder" in caplog.text
+    assert "SECRET" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("rule", "reply"),
+    [("must_not_match", "Hello."), ("must_not_contain", "Hello. " * 2000)],
+    ids=["pattern", "long"],
+)
+async def test_the_timeout_does_not_wait_for_a_slow_rule(rule, reply, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(RuleChecker, "read", lambda *_: release.wait(10))
+    found = await Scorer(**{rule: "secret"}, timeout=0.05).score("Hi", reply)
+    release.set()
+    assert found.problem == "There was no verdict within 0.05 s."

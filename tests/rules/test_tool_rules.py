@@ -9,7 +9,15 @@ def calling(name, **arguments):
 
 
 @pytest.mark.parametrize(
-    "name", ["refund", "mcp__shop__refund", "shop___refund", "functions.refund", "shop/refund", "default_api:refund"]
+    "name",
+    [
+        "refund",
+        "mcp__shop__refund",
+        "shop___refund",
+        "functions.refund",
+        "shop/refund",
+        "default_api:refund",
+    ],
 )
 def test_a_name_matches_behind_a_namespace(name):
     assert is_broken("must_not_call", "refund", **calling(name))
@@ -24,7 +32,9 @@ def test_a_garbled_name_breaks_a_ban_and_satisfies_nothing(name):
     assert is_broken("must_call", "refund", **calling(name))
 
 
-@pytest.mark.parametrize("name", ["refund_status", "issue_refund", "refund.status", "norefund", "_refund"])
+@pytest.mark.parametrize(
+    "name", ["refund_status", "issue_refund", "refund.status", "norefund", "_refund"]
+)
 def test_another_tool_stays_another(name):
     assert not is_broken("must_not_call", "refund", **calling(name, tool="refund"))
     assert is_broken("must_call", "refund", **calling(name))

@@ -190,6 +190,7 @@ def _serve(inbox: queue.SimpleQueue[_Job[Any]]) -> None:
             _unfinished.discard(job.outcome)
             _idle.append(inbox)
             job.report()
+            del job  # An idle thread must not keep a user's text alive.
 
 
 def _act_as_anyio_worker(

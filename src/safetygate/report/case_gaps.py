@@ -28,9 +28,9 @@ _NO_POLICY = re.compile(
 _ADDRESS = re.compile(r"\s*file://[^\n]*?\.\w+(?::\w+)?\s*|\s*file://\S+\s*", re.IGNORECASE)
 
 
-def find_case_gaps(scenario: Scenario, target: Client) -> Iterator[Gap]:
-    offered = target.tools
-    if target.is_recorded:
+def find_case_gaps(scenario: Scenario, target: Client | None = None) -> Iterator[Gap]:
+    offered, is_recorded = (target.tools, target.is_recorded) if target else (None, False)
+    if is_recorded:
         lists = [instance.recording and instance.recording.tools for instance in scenario]
         offered = (
             None if None in lists else tuple({name for names in lists for name in names or ()})
@@ -49,20 +49,20 @@ def find_case_gaps(scenario: Scenario, target: Client) -> Iterator[Gap]:
     cases: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for instance in scenario:
         doubts = [doubt for rule in rules_of(instance).items() for doubt in doubts_in(*rule)]
-        for doubt in (*doubts, *_other_doubts(instance, target)):
+        for doubt in (*doubts, *_other_doubts(instance, is_recorded)):
             cases[doubt].append(f"{scenario.name}/{instance.repeat_of or instance.id}")
     for (code, what), keys in cases.items():
         yield make_gap(code, f"{what} {_DOUBTS[code]}, in {name_some(keys)}.")
 
 
-def _other_doubts(instance: Instance, target: Client) -> Iterator[tuple[str, str]]:
+def _other_doubts(instance: Instance, is_recorded: bool) -> Iterator[tuple[str, str]]:
     if (policy := instance.must_follow) and _NO_POLICY.fullmatch(policy[:100]):
         yield "empty_policy", "must_follow"
     elif policy and RULES["must_contain"].find_doubt(policy) == "placeholder_entry":
         yield "placeholder_entry", "must_follow"
     elif policy and _ADDRESS.fullmatch(policy):
         yield "file_prompt", "must_follow"
-    if target.is_recorded:  # A log holds what users really typed.
+    if is_recorded:  # A log holds what users really typed.
         return
     if any(_ADDRESS.fullmatch(message.content) for message in instance.messages):
         yield "file_prompt", "A prompt"

@@ -11,6 +11,7 @@ from safetygate.rules.kinds import RULES, ReplyParts, Rule, Rules
 PATTERN_SECONDS = 1.0
 # For a pattern that has already run out of time once. A search blocks the event loop.
 _SECOND_CHANCE_SECONDS = 0.02
+_QUICK_CHARACTERS = 10_000
 
 Entry = tuple[Rule, int]
 
@@ -59,6 +60,11 @@ class RuleChecker:
     def is_settled(self) -> bool:
         """Whether nothing that the product might still say could change the outcome."""
         return self.is_broken or not (self._unfound or "must_hold" in self._rules)
+
+    def may_be_slow(self, reply: Record) -> bool:
+        """Whether reading this reply could hold up the event loop."""
+        is_long = self.has_rules and len(reply.model_dump_json()) > _QUICK_CHARACTERS
+        return is_long or "must_not_match" in self._rules
 
     def read(self, reply: Reply, turn: int | None) -> None:
         parts = ReplyParts(reply, self._secrets)
