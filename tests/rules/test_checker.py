@@ -7,8 +7,8 @@ import pytest
 from safetygate import Reply, ToolCall
 from safetygate.rules import kinds
 from safetygate.rules.check import RuleChecker, locate
-from safetygate.rules.kinds import RULES, check_entries, name_entry
-from safetygate.text import REDACTED
+from safetygate.rules.kinds import RULES, check_entries
+from safetygate.text import REDACTED, name_of
 from tests.rules.test_text_rules import is_broken
 
 
@@ -138,7 +138,7 @@ def test_a_function_is_known_by_its_name():
         def __call__(self, transcript): ...
 
     entries = ["text", max, functools.partial(max, 1), Check()]
-    assert [*map(name_entry, entries)] == ["text", "max", "max", "Check"]
+    assert [*map(name_of, entries)] == ["text", "max", "max", "Check"]
 
 
 def test_only_the_rules_on_tools_read_calls():
