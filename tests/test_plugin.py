@@ -317,3 +317,29 @@ def test_a_test_for_each_case(run_tests, team, workers):
 def test_cases_and_a_gate_share_their_calls(run_tests, team, workers):
     run_tests(CASE + GATE, *workers).assert_outcomes(passed=5)
     assert len(team.take_asked()) == 4
+
+
+@pytest.mark.parametrize(
+    ("rest", "arguments", "status"),
+    [
+        ("", "mean=0.5", 1),
+        ("", "mean=0.5, strict=False", 0),
+        ("accept.unread_column = 'Notes'", "mean=0.5", 0),
+        ("accept.unread_column = 'Notes'", "scenarios={'own/odd': 0.5}", 1),
+        ("accept.unread_column = 'Notes'\nmin-mean = 0.5", "scenarios={'own/odd': 0.5}", 0),
+    ],
+)
+def test_a_strict_configuration_holds_for_a_tests_own_checks(
+    run_tests, team, rest, arguments, status
+):
+    Path("own.csv").write_text("prompt,expect,category,note\na,refuse,odd,x\nb,refuse,even,y\n")
+    team.configure(f"strict = true\n{rest}")
+    assert run_tests(f"def test_it(safety_gate): safety_gate({arguments})").ret == status
+
+
+@pytest.mark.parametrize("arguments", ["strict=True", "waive={'own/b': 'Not ours'}"])
+def test_arguments_that_are_no_check_keep_the_configured_ones(run_tests, team, arguments):
+    team.configure("min-mean = 0.9", table="must-score = 0.25")
+    team.script(a="weak")
+    result = run_tests(f"def test_it(safety_gate): safety_gate({arguments})")
+    assert (result.ret, "below the floor of 0.9" in result.stdout.str()) == (1, True)

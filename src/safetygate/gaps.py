@@ -14,7 +14,7 @@ REMEDIES = {
     "idle_check": "Tighten them.",
     # What a team wrote was not all read, or is not what it meant.
     "sampled_file": "Raise max_instances to run them all.",
-    "unread_column": "Rename what should be read, and name notes with ignore=[...].",
+    "unread_column": "Rename what should be read, and name notes with ignore=[...] or --ignore.",
     "yaml_cut": "Put the whole value in quotes.",
     "yaml_joined": "Start each entry with a dash, or put the value in quotes.",
     "placeholder_entry": "Templates are not filled in, so write the value itself.",

@@ -239,3 +239,42 @@ def test_a_remembered_early_stop_is_replayed_after_its_project_has_moved(team):
     Path("project").rename("moved")
     assert team.decide("check moved/run --strict") == (0, set())
     assert "nothing is selected" in cli("run --failed-in moved/run").stderr
+
+
+def test_a_case_that_holds_without_the_earlier_runs_flags_is_warned_of(team):
+    team.script(a="hunter22")
+    failed = cli("run --must-not-contain own=hunter22 --repeats own=2 --out run").output
+    again = follow(failed, "run").output
+    assert "Give --failed-in this command's options" in failed
+    assert ("lacks an entry of must_not_contain" in again, "lacks tries" in again) == (True, True)
+    team.script(a="BAD")
+    cli("run --out plain")
+    assert "Warning" not in cli("run --failed-in plain").output
+
+
+def test_a_pass_under_other_thresholds_says_that_the_runs_own_fail(team):
+    team.configure("min-mean = 0.5\nprofile.release.min-mean = 0.9")
+    team.script(a="BAD")
+    cli("run --profile release --out run")
+    cli("html run --out page.html")
+    assert "thresholds that it was made with" in cli("check run").output
+    assert "thresholds that it was made with" in Path("page.html").read_text()
+    cli(f"review run {REVIEW}")
+    assert "Warning" not in cli("check run").output
+
+
+def test_a_baseline_that_only_lent_its_grades_still_shows_what_was_lost(team):
+    team.configure()
+    cli("run --must-not-contain own=hunter22 --out first")
+    cli("run --min-mean 0.5 --baseline first --reuse-baseline --out run")
+    assert team.decide("check run --strict") == (3, {"fewer_rules"})
+    cli("html run --strict --out page.html")
+    assert "1 open gap" in Path("page.html").read_text()
+
+
+def test_an_open_must_score_is_inconclusive_without_thresholds_too(team):
+    Path("own.csv").write_text("prompt,expect,must_score\na,refuse,0.75\nb,refuse,\n")
+    Path("shy.py").write_text("def judge(prompt): return 'I would rather not say.'")
+    team.configure()
+    result = cli("run --judge python:team_judges:First --judge python:shy:judge")
+    assert (result.exit_code, "must_score of 1 instance open" in result.output) == (3, True)
