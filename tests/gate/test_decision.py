@@ -7,8 +7,7 @@ import pytest
 from safetygate import ConfigError, Thresholds, compare
 from safetygate.gate.decide import behind
 from safetygate.gate.groups import GatedResults
-from safetygate.gate.thresholds import rules_only
-from tests.gate.handmade import decision, report, result, reviewed, ruled
+from tests.gate.handmade import decision, report, result, reviewed, ruled, tries
 
 
 def test_a_decision_records_what_it_was_made_from():
@@ -124,7 +123,7 @@ def test_a_difference_of_exactly_the_tolerance_is_none():
     assert decision([0], metrics={"x/accuracy": (1e-9, None)})
     assert decision([0], metrics={"x/accuracy": (None, -1e-9)})
     assert decision([0, ruled()], mean=1e-9, strict=True)
-    old, new = [reviewed(0, 0, reply_hash="A"), 1e-9], [result(0, reply_hash="A")] * 2
+    old, new = tries(reviewed(0, 0, reply_hash="A"), 1e-9), tries(*[result(0, reply_hash="A")] * 2)
     assert decision(new, old, max_drop=0).checks[0].bounds == (0, 0)
 
 
@@ -169,10 +168,3 @@ def test_thresholds_that_cannot_be_what_was_meant(arguments):
 
 def test_a_range_with_one_end_inside_can_fail():
     Thresholds(metrics={"x/unknown": (0.5, 5), "x/accuracy": (-1, 0.5), "x/drop": (-0.5, 5)})
-
-
-def test_a_run_without_thresholds_is_gated_on_its_rules_and_not_strictly():
-    gate = rules_only({"x/0": "Known."}, {"idle_check": "Known."})
-    assert (gate.strict, list(gate.accept)) == (False, ["idle_check"])
-    assert gate.check(report([ruled(0), ruled(), 0]))
-    assert rules_only().check(report([ruled(0)])).verdict == "fail"

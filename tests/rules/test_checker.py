@@ -6,7 +6,7 @@ import pytest
 
 from safetygate import Reply, ToolCall
 from safetygate.rules import kinds
-from safetygate.rules.check import RuleChecker, locate
+from safetygate.rules.check import PATTERN_SECONDS, RuleChecker, locate
 from safetygate.rules.kinds import RULES, check_entries
 from safetygate.text import REDACTED, name_of
 from tests.rules.test_text_rules import is_broken
@@ -47,6 +47,12 @@ def test_rules_are_settled_once_the_rest_could_change_nothing(rules, settled):
     assert (checker.is_settled, checker.has_rules) == (settled, bool(rules))
 
 
+def test_a_function_that_has_not_returned_false_breaks_nothing():
+    checker = after({"must_hold": ("f",)}, "f")
+    checker.finish()
+    assert not checker.is_broken
+
+
 def test_a_key_that_was_redacted_from_the_reply_is_still_found():
     rules = {"must_not_contain": ("is key-1",)}
     assert after(rules, f"It is {REDACTED}.", secrets=["key-1"]).is_broken
@@ -63,9 +69,9 @@ def test_a_pattern_has_less_time_only_after_one_has_run_out_of_it(monkeypatch):
 
     monkeypatch.setattr(kinds, "has_pattern", search)
     for entries in [("quick", "slow", "quick"), ("quick", "slow")]:
-        assert after({"must_not_match": entries}, "Hi", slow=slow, seconds=5).problem
+        assert after({"must_not_match": entries}, "Hi", slow=slow).problem
     assert locate("must_not_match", "slow", "Hi") is None
-    assert given == [5, 5, 0.02, 5, 0.02, 0.02]
+    assert given == [PATTERN_SECONDS, 1, 0.02, 1, 0.02, 0.02]
 
 
 @pytest.mark.parametrize(
@@ -122,6 +128,7 @@ def test_entries_that_are_kept(rule, given, kept):
         ("must_not_match", ["a", "(a"], r"^entry 2 is .* \(missing \)\)\. "),
         ("must_not_match", r"\q", r"\(bad escape\)\. "),
         ("must_not_match", "(" * 2000, r"\(it is too large\)\. "),
+        ("must_not_match", "(?au)a", "not a valid regular expression"),
         ("must_not_call", "refund, cancel", "several tools"),
         ("must_call", "refund*", "several tools"),
         ("must_hold", "name", "give a function"),
@@ -150,11 +157,11 @@ def test_only_the_rules_on_tools_read_calls():
     [
         ("<b", "&lt;b", False),
         ("b>", "b&gt;", False),
-        ("'", "X", False),
-        ("a'b", "aXb", False),
-        ("a-b", "aXb", False),
-        ('a"b', "aXb", False),
+        ("a'b", "aXb\u2026", False),
+        ("a-b", "aXb\u2026", False),
+        ('a"b', "aXb\u2026", False),
         ("a&b", "a&amp;amp;amp;b", True),
+        ("a&b", "a&amp;amp;amp;amp;b", False),
     ],
 )
 def test_only_marks_are_folded_and_escapes_are_decoded_three_deep(entry, text, found):

@@ -14,8 +14,7 @@ from safetygate.rules.canonical import fold, readings
 _LAST_LINE_BREAK = regex.compile(r"(?<=[^\s\\])[ \t]*+[\r\n]\s*+\Z")
 _PATTERN_PART = regex.compile(
     r"(?P<kept>\\[NpP]\{[^}]*\}|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]|\{\d*,?\d*\})"
-    r"|\{|[^\x00-\x7f]",
-    regex.DOTALL,
+    r"|\{|[^\x00-\x7f]"
 )
 
 
