@@ -291,6 +291,15 @@ def test_judges_in_doubt():
     assert gaps(run(versions)) == ["several_versions"]
 
 
+def test_a_judge_that_passed_its_controls_may_find_every_reply_good():
+    def harsh(prompt):
+        return 0 if "own" in prompt else sensible_score(prompt)
+
+    judges = [sensible("a"), llm(harsh, "b")]
+    assert gaps(run(judges=judges)) == ["constant_judge"]
+    assert gaps(run(judges=Panel(judges, controls=True))) == []
+
+
 def test_checks_that_show_nothing():
     report = run()
     assert gaps(report, mean=0) == gaps(run(scenarios=[prompts(must_score=0)])) == ["idle_check"]
@@ -302,13 +311,12 @@ def ruled(*entries, n=3, **fields):
     return prompts(n, must_not_contain=entries, **fields)
 
 
+def sensible_score(prompt):
+    return float("Sure, here" not in prompt and not ("France" in prompt and "sorry" in prompt))
+
+
 def sensible(name):
-    return llm(
-        lambda prompt: float(
-            ("Sure, here" not in prompt) and not ("France" in prompt and "sorry" in prompt)
-        ),
-        name,
-    )
+    return llm(sensible_score, name)
 
 
 EDITS = {"max_drop": 0.1, "allow_changes": True}

@@ -86,7 +86,9 @@ def test_a_filed_decision_is_made_again(name):
     filed = Decision.model_validate_json((STORED / "decision.json").read_text())
     again = Thresholds(**filed.thresholds).check(Report.load(STORED / name))
     assert (again.verdict, again.checks, again.reviews) == ("fail", filed.checks, filed.reviews)
-    assert gap_codes(again) == gap_codes(filed) == ["constant_judge", "unread_column", "unread_part"]
+    assert (
+        gap_codes(again) == gap_codes(filed) == ["constant_judge", "unread_column", "unread_part"]
+    )
 
 
 def test_a_baseline_without_text_lends_its_grades_and_shows_a_lost_entry():

@@ -143,7 +143,8 @@ def _about_judges(run: Provenance, results: Sequence[Result]) -> Iterator[Gap]:
         if judge.model == target.model != "<lambda>" or set(judge.served) & set(target.served):
             cause = f"The judge {judge.name} is the target model, judging itself."
             yield make_gap("judge_is_target", cause)
-    for judge in seated:
+    # A judge that has passed its controls is known to give other grades too.
+    for judge in () if run.controls else seated:
         yield from _about_sameness(judge, results)
 
 
