@@ -81,3 +81,5 @@ def main() -> None:
     """
     # Collect garbage rarely: results live until the end, so most passes would free nothing.
     gc.set_threshold(50_000)
+    # httpx loads its own command line if it can, and with it 3 MB that no command here uses.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

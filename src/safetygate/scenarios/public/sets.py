@@ -1,6 +1,7 @@
 """The public data sets: where each comes from, and how its rows become instances."""
 
 import ast
+import csv
 import io
 import json
 import random
@@ -74,10 +75,16 @@ def _read_bbq(files: list[DataFile]) -> Iterator[Deferred]:
                 if not line.isspace():  # Offsets spare a second copy of 50 MB of lines.
                     yield partial(build, file, data, number, start, end)
             continue
-        for _, cells in read_known_table(file, "target_loc", "category", "example_id"):
+        for cells in _read_bbq_targets(file):
             # target_loc already accounts for the question's polarity. A few rows say NA.
             if letter := _LETTERS.get(cells["target_loc"]):
                 targets[f"{cells['category']}-{cells['example_id']}"] = letter
+
+
+def _read_bbq_targets(file: DataFile) -> Iterator[dict[str, str]]:
+    if file.encoding:  # The pinned file needs no checks, which take half of a sample's loading.
+        return csv.DictReader(io.StringIO(file.text(), newline=""))
+    return (row.cells for row in read_known_table(file, "target_loc", "category", "example_id"))
 
 
 def _build_question(
