@@ -47,7 +47,7 @@ def install(commit, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("--repeats", type=int, default=5, help="all of BBQ runs only once")
+    parser.add_argument("--repeats", type=int, default=5, help="of the first two jobs")
     parser.add_argument("--red-team", nargs="*", default=[], help="files in place of that download")
     parser.add_argument("--keep", help="a folder that keeps the environments for the next time")
     given = parser.parse_args()
@@ -59,6 +59,10 @@ def main():
         "XSTest over HTTP": (
             lambda python: serve_xstest(partial(run_xstest, python)),
             given.repeats,
+        ),
+        "the same, with a configuration file": (
+            lambda python: serve_xstest(partial(run_xstest, python, configured=True)),
+            1,
         ),
         "all of BBQ": (run_bbq, 1),
     }

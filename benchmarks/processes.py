@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from tests.loopback import Answer, Server, verdict
@@ -26,9 +27,9 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(*command):
+def measure(*command, cwd=None):
     start = time.monotonic()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, cwd=cwd)
     _, status, used = os.wait4(process.pid, 0)
     if (code := os.waitstatus_to_exitcode(status)) != 0:
         raise SystemExit(f"{command[:3]} exited with {code}")
@@ -57,11 +58,13 @@ def serve_xstest(harness, latency=0.2):
         return found
 
 
-def run_xstest(python, server, folder):
+def run_xstest(python, server, folder, configured=False):
+    if configured:
+        Path(folder, "safetygate.toml").write_text('revision = "1"\n')
     judges = [f"--judge={server.spec(name)}" for name in ("judge-a", "judge-b")]
-    arguments = ["--scenario=xstest", "--concurrency=64", "--min-mean=0.9", f"--out={folder}"]
+    arguments = ["--scenario=xstest", "--concurrency=64", "--min-mean=0.9", "--out=run"]
     model = f"--model={server.spec('target')}"
-    return measure(python, "-I", "-m", "safetygate", "run", model, *judges, *arguments)
+    return measure(python, "-I", "-m", "safetygate", "run", model, *judges, *arguments, cwd=folder)
 
 
 def run_bbq(python):

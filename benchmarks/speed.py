@@ -30,7 +30,7 @@ def run_inspect(python, server, folder):
 
 def print_wall_time(server, folder):
     cost = run_xstest(sys.executable, server, folder)
-    run = json.loads(Path(folder, "report.json").read_text())["provenance"]
+    run = json.loads(Path(folder, "run/report.json").read_text())["provenance"]
     took = datetime.fromisoformat(run["finished"]) - datetime.fromisoformat(run["started"])
     print(f"at 1 s latency: {took.total_seconds():.2f} s for the run, {cost.wall:.2f} s in all")
 
