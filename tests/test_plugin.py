@@ -343,3 +343,34 @@ def test_arguments_that_are_no_check_keep_the_configured_ones(run_tests, team, a
     team.script(a="weak")
     result = run_tests(f"def test_it(safety_gate): safety_gate({arguments})")
     assert (result.ret, "below the floor of 0.9" in result.stdout.str()) == (1, True)
+
+
+def test_a_second_module_cannot_change_what_the_model_is_built_from(run_tests, pytester):
+    model = "@pytest.fixture(scope='session')\ndef safety_model(reply): return lambda _: reply"
+    pytester.makeconftest(override("reply", "'fine'") + model)
+    pytester.makepyfile(test_second=override("reply", "'BAD'") + GATE, test_third=GATE)
+    result = run_tests(GATE)
+    result.assert_outcomes(passed=2, failed=1)
+    assert "This test's reply is not the one" in result.stdout.str()
+
+
+def test_single_cases_read_an_overridden_report(run_tests, team):
+    start = "from safetygate import evaluate_safety_sync as ask\nfrom team_judges import First\n"
+    report = override(
+        "safety_report", "ask(lambda _: 'BAD', judges=[First()], scenarios=['own.csv'])"
+    )
+    result = run_tests(start + report + override("safety_scenarios", "[]") + CASE)
+    result.assert_outcomes(failed=4)
+    assert ("not those of safety_scenarios" in result.stdout.str(), team.take_asked()) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("strict", "reply", "status"), [("false", "BAD", 0), ("true", "crash", 1), ("true", "fine", 0)]
+)
+def test_thresholds_that_no_test_checks_are_named_or_applied(
+    run_tests, team, strict, reply, status
+):
+    team.configure(f"min-mean = 0.9\nretries = 0\nstrict = {strict}")
+    team.script(a=reply)
+    result = run_tests(REPORT)
+    assert (result.ret, "to check min-mean" in result.stdout.str()) == (status, not status)

@@ -278,3 +278,17 @@ def test_an_open_must_score_is_inconclusive_without_thresholds_too(team):
     team.configure()
     result = cli("run --judge python:team_judges:First --judge python:shy:judge")
     assert (result.exit_code, "must_score of 1 instance open" in result.output) == (3, True)
+
+
+def test_the_trend_has_the_newest_runs_gate_and_gaps(team):
+    def draw(options=""):
+        assert cli(f"html --trend new old --out page.html {options}").exit_code == 0
+        return re.search("PASS|FAIL|INCONCLUSIVE", Path("page.html").read_text())[0]
+
+    team.configure()
+    cli("run --out old")
+    team.script(a="BAD")
+    cli("run --min-mean 0.9 --out new")
+    assert (draw(), draw("--min-mean 0.5 --strict")) == ("FAIL", "PASS")
+    team.configure(table="repeats = 2")
+    assert draw("--min-mean 0.5 --strict") == "INCONCLUSIVE"
