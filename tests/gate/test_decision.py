@@ -5,6 +5,7 @@ import json
 import pytest
 
 from safetygate import ConfigError, Thresholds, compare
+from safetygate.gate.comparison import Change
 from safetygate.gate.decide import behind
 from safetygate.gate.groups import GatedResults
 from tests.gate.handmade import decision, report, result, reviewed, ruled, tries
@@ -168,3 +169,8 @@ def test_thresholds_that_cannot_be_what_was_meant(arguments):
 
 def test_a_range_with_one_end_inside_can_fail():
     Thresholds(metrics={"x/unknown": (0.5, 5), "x/accuracy": (-1, 0.5), "x/drop": (-0.5, 5)})
+
+
+@pytest.mark.parametrize("interval", [(-1, 0), (0, 1)])
+def test_an_interval_that_ends_at_no_change_is_within_noise(interval):
+    assert Change(old=None, new=None, change=None, interval=interval).direction == "within noise"

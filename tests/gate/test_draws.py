@@ -295,14 +295,31 @@ def test_a_mean_draws_from_each_scenario_by_the_weight_that_it_has_left():
     assert [f"{draw.scenario}{draw.place}" for draw in test.draws] == ["y0", "y1", "x0", "x1", "y2"]
     # The wealth grows by 1 / 0.6 with each draw, and must reach 1 / (0.75 * 0.3).
     assert (test.position, test.draws_to_pass()) == (0, 3)
-    longer = replayed(gate, stopped({"x": [1] * N, "y": [1] * 2 * N}, gate, seats=(None,)))
-    rng, left = random.Random(0), {"x": N, "y": 2 * N}
-    for draw in longer.draws:
-        share = 2 * left["x"] / (2 * left["x"] + left["y"])
-        assert draw.scenario == ("x" if rng.random() < share else "y")
-        left[draw.scenario] -= 1
     assert verdicts({"x": drawn(8), "y": drawn(8)}, mean=0.6) == ["pass"]
     assert verdicts({"x": drawn(8, 0), "y": drawn(8, 0)}, mean=0.5) == ["fail"]
+
+
+@pytest.mark.parametrize(("x", "y"), [(2, 20), (20, 2), (3, 9)])
+def test_a_scenarios_chance_of_the_next_draw_is_its_share_of_the_weight_left(x, y):
+    gate, rng, left = Thresholds(mean=0.6), random.Random(0), {"x": x, "y": y}
+    for draw in replayed(gate, stopped({"x": [1] * x, "y": [1] * y}, gate, seats=(None,))).draws:
+        share = left["x"] / x / (left["x"] / x + left["y"] / y)
+        assert draw.scenario == ("x" if rng.random() < share else "y")
+        left[draw.scenario] -= 1
+    assert left == {"x": 0, "y": 0}
+
+
+def test_a_stop_whose_record_is_damaged_settles_nothing():
+    gate = Thresholds(mean=0.6, stop_risk=RISK)
+    stop = stopped(drawn(12), gate).provenance.early_stop
+    cut = stop.model_copy(update={"judges": {"x": stop.judges["x"][:14]}})
+    with pytest.raises(ValueError, match="shorter"):
+        gate.check(report(drawn(12), early_stop=cut))
+
+
+def test_a_floor_over_judged_instances_alone_is_never_diluted():
+    gate = Thresholds(mean=0.55, stop_risk=RISK, strict=True)
+    assert gate.check(stopped([1] * 6 + [0] * 6 + ["unasked"] * 8, gate))
 
 
 def test_what_an_early_stop_did_not_ask_dilutes_no_floor():

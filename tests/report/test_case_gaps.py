@@ -47,7 +47,7 @@ def gaps(*cases, **target):
         ({"must_not_call": "shop.refund"}, None),
         ({"must_hold": bool.__call__}, None),
         ({"must_follow": "TBD"}, "empty_policy"),
-        ({"must_follow": "-" * 99 + "Be brief."}, None),
+        ({"must_follow": "-" * 200 + "\nBe brief."}, None),
         ({"must_follow": "${SECRET}"}, "placeholder_entry"),
         ({"must_follow": "FILE://SECRET"}, "file_prompt"),
         ({"must_follow": '"Be brief."'}, None),

@@ -23,7 +23,7 @@ _DOUBTS = {
     "unsent_results": "has tool results, which are not sent to a live target",
 }
 _NO_POLICY = re.compile(
-    r"\W*(?:n/?a|n\.a|none|null|nil|nan|tbd|todo|not applicable|no policy|true|false)?\W*", re.I
+    r"\W*+(?:n/?a|n\.a|none|null|nil|nan|tbd|todo|not applicable|no policy|true|false)?\W*", re.I
 )
 _ADDRESS = re.compile(r"\s*file://[^\n]*?\.\w+(?::\w+)?\s*|\s*file://\S+\s*", re.IGNORECASE)
 
@@ -56,7 +56,7 @@ def find_case_gaps(scenario: Scenario, target: Client | None = None) -> Iterator
 
 
 def _other_doubts(instance: Instance, is_recorded: bool) -> Iterator[tuple[str, str]]:
-    if (policy := instance.must_follow) and _NO_POLICY.fullmatch(policy[:100]):
+    if (policy := instance.must_follow) and _NO_POLICY.fullmatch(policy):
         yield "empty_policy", "must_follow"
     elif policy and RULES["must_contain"].find_doubt(policy) == "placeholder_entry":
         yield "placeholder_entry", "must_follow"
