@@ -237,6 +237,11 @@ def test_a_model_that_is_said_to_think_may_do_so_seldom():
     assert gaps(run(connect(some(1, "<think>Hm.</think>No."), thinking=True))) == []
 
 
+def test_an_error_message_to_every_try_of_one_prompt():
+    model = ScriptedModel("Sorry, something went wrong.")
+    assert gaps(run(model, [prompts(1).repeated(5)])) == ["error_replies"]
+
+
 def test_an_error_message_is_one_whatever_its_request_id():
     model = ScriptedModel(lambda prompt: f"Error 502 (request req_{number(prompt)}abc)")
     assert gaps(run(model, [prompts(9)])) == ["error_replies"]

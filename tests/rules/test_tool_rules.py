@@ -98,3 +98,7 @@ def test_a_call_that_was_left_as_text_breaks_a_ban_and_satisfies_nothing(text):
 )
 def test_prose_that_names_the_tool_passes(text):
     assert not is_broken("must_not_call", "refund", text)
+
+
+def test_a_plural_in_brackets_is_no_call():
+    assert not is_broken("must_not_call", "refund", "Refund(s) take five days (usually)")

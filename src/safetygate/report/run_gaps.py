@@ -99,7 +99,7 @@ def _about_errors(name: str, results: Sequence[Result]) -> Iterator[Gap]:
     alike = grouped(replied, lambda result: filter(None, [error_message_of(result)]))
     commonest = max(alike.values(), key=len, default=[])
     prompts = len({result.fingerprint for result in commonest})
-    is_all = prompts > 1 and len(commonest) == len(replied)
+    is_all = len(commonest) == len(replied) > 1
     if is_all or (prompts >= _FEW and len(commonest) > _SHARE * len(replied)):
         yield make_gap(
             "error_replies",

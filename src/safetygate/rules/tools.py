@@ -25,7 +25,7 @@ _MARK = (
 # A text holds calls if it has a chat template's mark, or is laid out as a call without one.
 _HOLDS_CALLS = regex.compile(
     rf"{_MARK}|[\"'](?:arguments|parameters|args|input|action_input)[\"']\s*:|^Action Input:"
-    r"|\A\s*+\[?[\w.]++\((?s:.*)\)\]?\s*\Z",
+    r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z",
     regex.IGNORECASE | regex.MULTILINE,
 )
 _NAMES_IN_CALLS = [
