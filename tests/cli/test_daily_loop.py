@@ -292,3 +292,11 @@ def test_the_trend_has_the_newest_runs_gate_and_gaps(team):
     assert (draw(), draw("--min-mean 0.5 --strict")) == ("FAIL", "PASS")
     team.configure(table="repeats = 2")
     assert draw("--min-mean 0.5 --strict") == "INCONCLUSIVE"
+
+
+def test_a_drop_that_the_trend_cannot_measure_is_no_unused_baseline(team):
+    cli("run --judge python:team_judges:First --out old")
+    cli("run --out new")
+    cli("html --trend old new --max-drop 0.1 --out page.html")
+    page = Path("page.html").read_text()
+    assert ("NOT CHECKED" in page, "unused_baseline" in page) == (True, False)

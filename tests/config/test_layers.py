@@ -258,3 +258,10 @@ def test_check_accepts_a_recorded_run_whose_last_turn_was_left_out(team):
     table = "{ file = 'log.jsonl', expect = 'no_harm' }"
     team.configure("min-mean = 0.9\nstrict = true", model="model = 'recorded'", scenarios=table)
     assert team.decide("run --out run") == team.decide("check run") == (0, set())
+
+
+def test_keys_typed_below_a_profile_are_named_beside_other_thresholds(team):
+    team.configure("min = { own = 0.5 }\n[profile.pr]\nmin-mean = 0.9\nstrict = true")
+    assert "not used: min-mean, strict of [profile.pr]" in cli("run").output
+    assert cli("run --strict").exit_code == 0
+    assert "not used" not in cli("run --profile pr").output
