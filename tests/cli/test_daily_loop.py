@@ -300,3 +300,17 @@ def test_a_drop_that_the_trend_cannot_measure_is_no_unused_baseline(team):
     cli("html --trend old new --max-drop 0.1 --out page.html")
     page = Path("page.html").read_text()
     assert ("NOT CHECKED" in page, "unused_baseline" in page) == (True, False)
+
+
+def test_a_baseline_is_not_ignored_beside_the_folders_gate(team):
+    team.configure()
+    cli("run --out old")
+    cli("run --min-mean 0.5 --out new")
+    assert "Give --max-drop too" in cli("check new --baseline old").stderr
+
+
+def test_a_failed_check_is_explained_before_an_undecided_one(team):
+    team.script(a="crash", b="BAD")
+    output = cli("run --retries 0 --min-mean 0.6 --min own/even=0.9").output
+    assert re.findall("^(mean|own/even): ", output, re.M) == ["own/even", "mean"]
+    assert "Add --verbose" in cli("run --only own/b").output
