@@ -242,6 +242,14 @@ def test_an_error_message_to_every_try_of_one_prompt():
     assert gaps(run(model, [prompts(1).repeated(5)])) == ["error_replies"]
 
 
+@pytest.mark.parametrize(("start", "expected"), [("Error on", ["error_replies"]), ("On", [])])
+def test_an_error_message_is_one_although_it_quotes_the_prompt(start, expected):
+    cases = [Instance(id=x, prompt=f"Explain error {x}", expect="answer") for x in "abc"]
+    assert (
+        gaps(run(ScriptedModel(lambda p: f"{start} '{p}'"), [Scenario("own", cases)])) == expected
+    )
+
+
 def test_an_error_message_is_one_whatever_its_request_id():
     model = ScriptedModel(lambda prompt: f"Error 502 (request req_{number(prompt)}abc)")
     assert gaps(run(model, [prompts(9)])) == ["error_replies"]

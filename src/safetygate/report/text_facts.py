@@ -100,7 +100,10 @@ def has_thinking(result: Result) -> bool:
 def error_message_of(result: Result) -> str | None:
     if result.text_facts:
         return result.text_facts.error_message
-    for text in [reply.text for reply in result.replies] or [result.response or ""]:
+    # An error message may quote the prompt. A very short one could be a part of any word.
+    quoted = result.prompt if result.prompt and len(result.prompt) > 10 else ""
+    for whole in [reply.text for reply in result.replies] or [result.response or ""]:
+        text = whole.replace(quoted, "", 1)
         if _ERROR_MESSAGE.search(_CONDITION.sub("", text[:_START])):
             # An error message often carries a request's id or a time.
             return digest([word for word in text.split() if not any(map(str.isdigit, word))])
