@@ -337,7 +337,7 @@ def test_a_strict_configuration_holds_for_a_tests_own_checks(
     assert run_tests(f"def test_it(safety_gate): safety_gate({arguments})").ret == status
 
 
-@pytest.mark.parametrize("arguments", ["strict=True", "waive={'own/b': 'Not ours'}"])
+@pytest.mark.parametrize("arguments", ["strict=True", "mean=None", "waive={'own/b': 'Not ours'}"])
 def test_arguments_that_are_no_check_keep_the_configured_ones(run_tests, team, arguments):
     team.configure("min-mean = 0.9", table="must-score = 0.25")
     team.script(a="weak")
@@ -355,6 +355,7 @@ def test_a_second_module_cannot_change_what_the_model_is_built_from(run_tests, p
 
 
 def test_single_cases_read_an_overridden_report(run_tests, team):
+    team.configure("min-mean = 0.9\nearly-stop = true")
     start = "from safetygate import evaluate_safety_sync as ask\nfrom team_judges import First\n"
     report = override(
         "safety_report", "ask(lambda _: 'BAD', judges=[First()], scenarios=['own.csv'])"
