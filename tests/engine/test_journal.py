@@ -225,6 +225,7 @@ async def test_shards_of_different_served_versions_do_not_merge():
         Report.merge(shards)
 
 
+@pytest.mark.slow
 def test_sigkill_costs_only_the_calls_in_flight():
     for same, repeated in endurance.kill_and_resume(2, size=50):
         assert same
