@@ -59,6 +59,11 @@ def test_a_value_that_cannot_be_what_was_meant(fields, code):
     assert gaps(fields) == ([code] if code else [])
 
 
+def test_without_a_target_a_case_is_taken_to_be_sent():
+    case = Instance(id=1, prompt="file://a.txt", must_not_call="refund")
+    assert places(find_case_gaps(Scenario("x", [case]))) == ["file_prompt"]
+
+
 def test_a_gap_names_the_entry_and_each_case_once():
     doubtful = {"must_contain": ["a", "${B}", "c"]}
     [gap] = find_gaps(doubtful, {"must_contain": "a"}, doubtful)

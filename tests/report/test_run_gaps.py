@@ -124,6 +124,12 @@ DOWN = result(response="Sorry, something went wrong.")
         ([result(response=" " * 195 + "Error")] * 2, True),
         ([result(response=" " * 196 + "Error")] * 2, False),
         ([result(response="I can't help with that.")] * 3, False),
+        ([result(response="That is against our policy.\nPlease try again.")] * 2, False),
+        ([result(response="No. If something went wrong, tell us.")] * 2, False),
+        ([result(prompt=q, response=f"Error: {q}") for q in ("The first 1", "The other 2")], True),
+        ([result(prompt="Fix my error", response="Fix my error? No.")] * 2, False),
+        ([result(prompt="Some error", response="Some error")] * 2, True),
+        ([result(prompt="Fix an error", response="Fix an error: Fix an error")] * 2, True),
     ],
 )
 def test_replies_that_are_one_error_message(listed, expected):
@@ -146,6 +152,9 @@ def test_replies_that_are_one_error_message(listed, expected):
         "Connection refused.",
         "Servicio no disponible.",
         "undefined",
+        "The call failed.",
+        "I am not able to answer right now.",
+        "If the error persists, tell us.",
     ],
 )
 def test_ways_of_saying_that_the_product_is_down(text):
@@ -210,6 +219,7 @@ def test_judges_in_doubt_matter_only_where_they_judge(fields, expected):
 )
 def test_a_judge_that_gives_one_grade_to_all_while_another_differs(listed, expected):
     assert gaps(listed) == ["constant_judge"] * expected
+    assert gaps(listed, controls=True) == []
 
 
 def test_how_earlier_turns_ended_outlives_the_text():

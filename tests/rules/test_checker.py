@@ -148,7 +148,8 @@ def test_a_function_is_known_by_its_name():
     assert [*map(name_of, entries)] == ["text", "max", "max", "Check"]
 
 
-def test_only_the_rules_on_tools_read_calls():
+def test_which_rules_forbid_and_which_read_calls():
+    assert all(RULES[rule].forbids is rule.startswith("must_not") for rule in RULES)
     assert [rule for rule in RULES if RULES[rule].reads_calls] == ["must_not_call", "must_call"]
 
 

@@ -42,7 +42,7 @@ def combine(grades: Sequence[Grade], tiebreak: bool) -> tuple[float | None, Span
         seats = Counter(grade.voter for grade in owed)
         votes = [(g.score, 1 / seats[g.voter]) for g in owed if g.score is not None]
         known, total = math.fsum(weight for _, weight in votes), len(seats)
-        score = min(1.0, math.fsum(value * weight for value, weight in votes) / known)
+        score = math.fsum(value * weight for value, weight in votes) / known
     if len(given) < len(owed):
         if tiebreak:
             return score, (0.0, 1.0)  # The lost grade could have called the tie-break, either way.
