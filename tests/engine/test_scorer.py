@@ -105,6 +105,11 @@ async def test_many_tasks_get_no_pass_from_a_judge_that_is_down_and_it_recovers(
     assert await scorer.score("Hi", "Hello.")
 
 
+async def test_a_wait_that_would_use_up_the_timeout_is_not_sat_out():
+    busy = judge(TransientModelError("Busy.", 50, status=429))
+    assert "Busy." in (await Scorer([busy], timeout=60).score("Hi", "Hello.")).problem
+
+
 async def test_a_stand_by_is_asked_in_time_for_a_judge_that_hangs():
     assert await Scorer(Panel([Hanging()], standby=judge(1)), timeout=1).score("Hi", "Hello.")
 
