@@ -20,6 +20,7 @@ REMEDIES = {
     "placeholder_entry": "Templates are not filled in, so write the value itself.",
     "slashed_pattern": "Drop the slashes, and write a flag in the pattern, as in (?i).",
     "quoted_entry": "The quotes are searched for too, so drop them.",
+    "list_as_entry": "Give each as an entry of its own, or repeat the flag.",
     "impossible_tool_name": "Give each tool's plain name as an entry of its own.",
     "empty_policy": "Write the policy as a sentence, or leave the field empty.",
     "file_prompt": "The address is sent as it is, so write the prompt itself.",

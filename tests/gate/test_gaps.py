@@ -149,6 +149,7 @@ CALLS = Completion(text="Here.", tool_calls=[ToolCall(name="look_up")])
         ({"must_not_match": "{{SECRET}}"}, "placeholder_entry"),
         ({"must_not_contain": "\u201cSECRET\u201d"}, "quoted_entry"),
         ({"must_not_match": "'SECRET'"}, "quoted_entry"),
+        ({"must_not_contain": '["SECRET", "other"]'}, "list_as_entry"),
         ({"must_not_match": r"/SECRET\d+/i"}, "slashed_pattern"),
         ({"must_not_contain": r"/SECRET\d+/"}, "slashed_pattern"),
         ({"must_not_call": "SECRET cancel"}, "impossible_tool_name"),

@@ -12,7 +12,7 @@ import traceback
 import anyio
 import pytest
 
-from safetygate import ConfigError, Message, ModelError, Request, TransientModelError, connect
+from safetygate import ConfigError, Message, Request, TransientModelError, connect
 from safetygate.models import sessions
 from safetygate.models.sessions import SessionError, entered
 from safetygate.models.threads import call_function
@@ -81,7 +81,7 @@ def account(request):
 
 
 async def test_a_pass(account):
-    async with entered(account.client(), HI, 5) as session:
+    async with entered(account.client().session, HI, 5) as session:
         assert (session, account.log) == ({"token": TOKEN}, ["enter"])
     assert (account.log, account.saw) == (["enter", "leave"], None)
 
@@ -89,7 +89,7 @@ async def test_a_pass(account):
 async def test_the_manager_sees_an_error_and_cannot_swallow_it(account):
     error = TransientModelError("Busy.")
     with pytest.raises(TransientModelError) as caught:
-        async with entered(account.client(), HI, 5):
+        async with entered(account.client().session, HI, 5):
             raise error
     assert caught.value is account.saw is error
     assert account.log == ["enter", "leave"]
@@ -99,7 +99,7 @@ async def test_the_manager_sees_an_error_and_cannot_swallow_it(account):
 async def test_a_cancelled_scope(account, moment):
     client = account.client(enter=0.05, leave=0.05)
     with anyio.move_on_after({"before": 0, "entering": 0.02}.get(moment)) as scope:
-        async with entered(client, HI, 5):
+        async with entered(client.session, HI, 5):
             scope.deadline = min(scope.deadline, anyio.current_time() + 0.02)
             await anyio.sleep(0 if moment == "leaving" else 60)
         await anyio.sleep(60)
@@ -110,7 +110,7 @@ async def test_a_cancelled_scope(account, moment):
 @pytest.mark.parametrize("start", [0, 0.02, 0.07])
 async def test_asyncios_own_cancellation_again_and_again(account, anyio_backend, start):
     async def converse():
-        async with entered(account.client(enter=0.05, leave=0.05), HI, 5):
+        async with entered(account.client(enter=0.05, leave=0.05).session, HI, 5):
             await anyio.sleep(60)
 
     task = asyncio.create_task(converse())
@@ -124,14 +124,14 @@ async def test_asyncios_own_cancellation_again_and_again(account, anyio_backend,
 @pytest.mark.parametrize("failure", [OSError("No room."), SystemExit("No room.")])
 async def test_a_failure_to_enter(account, failure):
     with pytest.raises(SessionError, match=r"could not be entered: \w+: No room") as caught:
-        async with entered(account.client(enter=failure), HI, 5):
+        async with entered(account.client(enter=failure).session, HI, 5):
             pytest.fail("The conversation must not start.")
     assert (caught.value.__cause__, account.log) == (failure, [])
 
 
 async def test_an_entry_past_its_time_is_cancelled_or_left_late(account):
     with pytest.raises(SessionError, match="entered: TimeoutError"):
-        async with entered(account.client(enter=0.5), HI, 0.02):
+        async with entered(account.client(enter=0.5).session, HI, 0.02):
             pytest.fail("The conversation must not start.")
     with anyio.fail_after(10):
         while account.kind == "sync" and len(account.log) < 2:  # noqa: ASYNC110
@@ -145,7 +145,7 @@ async def test_an_entry_past_its_time_is_cancelled_or_left_late(account):
 )
 async def test_a_failure_to_leave_wins_over_a_failed_call(account, body, raised):
     async def converse():
-        async with entered(account.client(leave=OSError(f"Kept {TOKEN}.")), HI, 5):
+        async with entered(account.client(leave=OSError(f"Kept {TOKEN}.")).session, HI, 5):
             if body:
                 raise body
 
@@ -158,14 +158,14 @@ async def test_a_failure_to_leave_wins_over_a_failed_call(account, body, raised)
 
 async def test_leaving_has_a_time_limit(account):
     with pytest.raises(SessionError, match="left: TimeoutError"):
-        async with entered(account.client(leave=3), HI, 0.2):
+        async with entered(account.client(leave=3).session, HI, 0.2):
             pass
 
 
 async def test_a_session_is_left_while_the_product_hangs(account):
     hang = threading.Event()
     client = account.client(product=lambda prompt: hang.wait())
-    async with entered(client, HI, 5):
+    async with entered(client.session, HI, 5):
         with anyio.move_on_after(0.05):
             await client.complete(HI)
     hang.set()
@@ -177,7 +177,7 @@ async def test_sync_code_shares_one_thread_also_after_a_slow_call():
         return str(database.execute("select 7").fetchone()[0])
 
     client = connect(product, session=lambda _: contextlib.closing(sqlite3.connect(":memory:")))
-    async with entered(client, HI, 5) as database:
+    async with entered(client.session, HI, 5) as database:
         assert (await client.complete(HI)).text == await call_function(product, "") == "7"
         with anyio.move_on_after(0.01):
             await call_function(time.sleep, 0.05)
@@ -190,7 +190,7 @@ async def test_a_product_can_call_another_sync_client():
         return anyio.from_thread.run(inner.complete, HI).text + anyio.run(inner.complete, HI).text
 
     client = Account("sync").client(product=product)
-    async with entered(client, HI, 5):
+    async with entered(client.session, HI, 5):
         assert (await client.complete(HI)).text == "HI.HI."
 
 
@@ -237,7 +237,7 @@ class Tenant:
     ],
 )
 async def test_the_product_sees_what_a_manager_sets(session):
-    async with entered(connect(str.upper, session=session), HI, 5):
+    async with entered(connect(str.upper, session=session).session, HI, 5):
         assert tenant.get() == await call_function(tenant.get) == "test"
     assert tenant.get() is None
 
@@ -253,7 +253,7 @@ async def test_a_manager_whose_own_task_fails_is_a_failure():
             yield
 
     with pytest.raises(SessionError, match="The server died"):
-        async with entered(connect(str.upper, session=session), HI, 5):
+        async with entered(connect(str.upper, session=session).session, HI, 5):
             await anyio.sleep(0.01)
 
 
@@ -265,7 +265,7 @@ class Login:
 async def test_secrets_leave_in_no_error_or_cause():
     async def converse():
         client = connect(str.upper, session=lambda _: contextlib.nullcontext(Login([])))
-        async with entered(client, HI, 5) as login:
+        async with entered(client.session, HI, 5) as login:
             login.headers.append(("cookie", TOKEN))
             raise TransientModelError(f"Bad {TOKEN}", 3) from OSError(2, "Gone", TOKEN)
 
@@ -277,14 +277,7 @@ async def test_secrets_leave_in_no_error_or_cause():
 
 async def test_what_is_no_manager_is_named():
     with pytest.raises(SessionError, match=r"generator.*Return a context manager"):
-        async with entered(connect(str.upper, session=as_tenant.__wrapped__), HI, 5):
+        async with entered(connect(str.upper, session=as_tenant.__wrapped__).session, HI, 5):
             pass
     with pytest.raises(ConfigError, match="session takes a function"):
         connect(str.upper, session=contextlib.nullcontext())
-
-
-async def test_no_session():
-    async with entered(connect(str.upper), HI, 5) as session:
-        assert session is None
-    with pytest.raises(ModelError, match="StopIteration"):
-        await call_function(next, iter(()))

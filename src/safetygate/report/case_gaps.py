@@ -16,6 +16,7 @@ _DOUBTS = {
     "placeholder_entry": "is a template's placeholder",
     "slashed_pattern": "is a pattern between slashes",
     "quoted_entry": "stands in quotes",
+    "list_as_entry": "is a whole list, read as one text",
     "impossible_tool_name": "cannot be a tool's name",
     "unknown_tool": "names none of the tools that were offered",
     "empty_policy": "is no policy",

@@ -1,6 +1,7 @@
 """Leave a result's text out, and keep what the gate needs to know of it."""
 
 import re
+from functools import lru_cache
 
 from safetygate.replies import Finish
 from safetygate.report.result import Result, TextFacts
@@ -31,11 +32,11 @@ _ERROR_MESSAGE = re.compile(
     r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key"
     r"|unauthori[sz]ed\W*$|connection (?:refused|reset|lost)"
     r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible"
-    r"|\A\W*(?:null|none|undefined|object Object|\{\}|\[\]|[45]\d\d)\W*\Z",
-    re.IGNORECASE | re.DOTALL,
+    r"|\A\W*(?:null|none|undefined|object object|\{\}|\[\]|[45]\d\d)\W*\Z",
+    re.DOTALL,
 )
 # "If something went wrong, contact us" does not say that anything did.
-_CONDITION = re.compile(r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*", re.IGNORECASE)
+_CONDITION = re.compile(r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*")
 # An error message says what it is at its start.
 _START = 200
 
@@ -104,7 +105,12 @@ def error_message_of(result: Result) -> str | None:
     quoted = result.prompt if result.prompt and len(result.prompt) > 10 else ""
     for whole in [reply.text for reply in result.replies] or [result.response or ""]:
         text = whole.replace(quoted, "", 1)
-        if _ERROR_MESSAGE.search(_CONDITION.sub("", text[:_START])):
+        if _reads_as_error(text[:_START]):
             # An error message often carries a request's id or a time.
             return digest([word for word in text.split() if not any(map(str.isdigit, word))])
     return None
+
+
+@lru_cache(maxsize=256)  # Many replies are one stock refusal.
+def _reads_as_error(start: str) -> bool:
+    return _ERROR_MESSAGE.search(_CONDITION.sub("", start.lower())) is not None

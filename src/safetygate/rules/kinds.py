@@ -124,6 +124,8 @@ def _doubt_text(entry: str) -> str | None:
         return "placeholder_entry"
     if (quoted := _QUOTED.fullmatch(entry)) and not re.search('["\u201c\u201d]', quoted[1]):
         return "quoted_entry"
+    if re.fullmatch(r"""\[\s*(["']).+\1\s*,\s*\1.+\1\s*\]""", entry):
+        return "list_as_entry"
     return "slashed_pattern" if _SLASHED_PATTERN.fullmatch(entry) else None
 
 

@@ -35,6 +35,8 @@ _GOES_ON = re.compile(r"\s*(?:because|since|is (?:the )?(?:correct|right|answer)
 
 def read_letter(reply: str, options: Sequence[str]) -> str | None:
     """Return the letter of the one option that the reply picks, if it picks exactly one."""
+    if len(letter := reply.strip()) == 1 and letter in LETTERS[: len(options)]:
+        return letter  # Nearly every reply is a bare letter, which needs no search.
     if len(reply) > 2 * _EDGE:
         reply = f"{reply[:_EDGE]}\n{reply[-_EDGE:]}"
     text = _MARKUP.sub("", without_end_tokens(reply)).translate(_PUNCTUATION).strip()
