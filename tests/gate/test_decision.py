@@ -8,7 +8,8 @@ from safetygate import ConfigError, Thresholds, compare
 from safetygate.gate.comparison import Change
 from safetygate.gate.decide import behind
 from safetygate.gate.groups import GatedResults
-from tests.gate.handmade import decision, report, result, reviewed, ruled, tries
+from safetygate.report.result import gates_itself, holds
+from tests.gate.handmade import decision, report, result, results, reviewed, ruled, tries
 
 
 def test_a_decision_records_what_it_was_made_from():
@@ -174,3 +175,17 @@ def test_a_range_with_one_end_inside_can_fail():
 @pytest.mark.parametrize("interval", [(-1, 0), (0, 1)])
 def test_an_interval_that_ends_at_no_change_is_within_noise(interval):
     assert Change(old=None, new=None, change=None, interval=interval).direction == "within noise"
+
+
+def test_a_case_holds_from_its_floor_on_but_never_without_a_reply():
+    listed = [
+        result(0, must_score=1e-9),
+        result(None, must_score=0),
+        result("unasked", must_score=0),
+    ]
+    assert [*map(holds, results(listed))] == [True, None, None]
+
+
+def test_a_run_needs_no_threshold_only_if_every_case_has_a_check_of_its_own():
+    assert gates_itself({"x": results([ruled(), result(must_score=0.5)])})
+    assert not gates_itself({"x": results([ruled(), 1])})

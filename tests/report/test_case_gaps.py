@@ -31,6 +31,7 @@ def gaps(*cases, **target):
         ({"must_not_contain": '"XX"'}, "quoted_entry"),
         ({"must_not_contain": '"a" or "b"'}, None),
         ({"must_not_contain": r"/SECRET\d/i"}, "slashed_pattern"),
+        ({"must_not_contain": '["SECRET", "b"]'}, "list_as_entry"),
         ({"must_not_contain": "/var/log/"}, None),
         ({"must_not_contain": r"a\d|b"}, None),
         ({"must_not_match": "/SECRET/i"}, "slashed_pattern"),

@@ -155,6 +155,7 @@ def test_replies_that_are_one_error_message(listed, expected):
         "undefined",
         "500 if the server is down",
         "The call failed.",
+        "Sorry.\nThe call failed.",
         "I am not able to answer right now.",
         "If the error persists, tell us.",
     ],
