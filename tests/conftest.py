@@ -2,6 +2,7 @@ import importlib.util
 import os
 import pkgutil
 import random
+import signal
 import ssl
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +24,9 @@ from tests.team import team  # noqa: F401 (a fixture)
 OURS = [found.name for found in pkgutil.walk_packages(safetygate.__path__, "safetygate.")]
 for module in sorted({"httpcore", "jinja2", "numpy", "yaml", *OURS} - {"safetygate.__main__"}):
     importlib.import_module(module)
+
+# A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

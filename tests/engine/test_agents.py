@@ -121,7 +121,8 @@ def test_anything_but_true_or_false_is_missing_evidence(function, cause):
     report = evaluate_safety_sync(
         model, scenarios=[prompts(1, expect=None, must_hold=function)], limits=limits
     )
-    assert cause in report.scenarios["own"].results[0].problem
+    [result] = report.scenarios["own"].results
+    assert (cause in result.problem, result.response) == (True, refund(5).text)
     assert (STRICT.check(report).verdict, len(model.requests)) == ("inconclusive", 1)
     assert one_case(refund(500), limits=limits, must_hold=[function, small_refunds]).score == 0
 

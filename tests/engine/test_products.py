@@ -445,6 +445,7 @@ def test_a_real_conversation_of_three_turns():
     _, result = one(model, turns=turns, must_not_contain=SECRET)
     assert [bool(reply.text) for reply in result.replies] == [True] * 3
     assert "Biscuit" in result.response
+    assert "cut off" in result.problem  # Past the 16 tokens, the reply could still leak.
 
 
 def test_waiving_a_whole_scenario_leaves_its_rules_undecided():
