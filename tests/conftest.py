@@ -1,3 +1,4 @@
+import gc
 import importlib.util
 import os
 import pkgutil
@@ -33,6 +34,11 @@ settings.load_profile("seeded")
 
 DATA = Path(os.environ.get("SAFETYGATE_DATA_DIR", "no-data")).resolve()
 NETWORK = ("API_KEY", "BASE_URL", "API_BASE", "API_URL", "_ENDPOINT", "_PROXY", "_MIRROR")
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking the collected tests again and again."""
+    gc.freeze()
 
 
 def missing(what):

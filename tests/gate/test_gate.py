@@ -218,6 +218,7 @@ def no_better(after, before):
 
 @given(six, six, gates, st.integers(0, 5), st.integers(0, 2))
 @settings(max_examples=60)
+@pytest.mark.slow
 def test_losing_evidence_never_helps(new, old, gate, place, seat):
     before = gate.check(of(new), of(old))
     no_better(gate.check(of(changed(new, place, seat, None)), of(old)), before)
@@ -226,6 +227,7 @@ def test_losing_evidence_never_helps(new, old, gate, place, seat):
 
 @given(six, six, gates, st.integers(0, 5), st.integers(0, 1))
 @settings(max_examples=60)
+@pytest.mark.slow
 def test_a_lower_score_never_helps(new, old, gate, place, seat):
     lower = changed(new, place, seat, (new[place][seat] or 0) / 2)
     no_better(gate.check(of(lower), of(old)), gate.check(of(new), of(old)))
