@@ -20,7 +20,7 @@ def manifest(scenarios=(1,), text=True, **fields):
 
 def gaps(old, new, **options):
     old, new = (each if isinstance(each, Manifest) else manifest(each) for each in (old, new))
-    return places(gaps_between(old, new, "the baseline", **options))
+    return places(gaps_between(Pairing(old, new), "the baseline", **options))
 
 
 def asking(questions, ids=None):
@@ -99,7 +99,7 @@ def test_which_cases_may_go_or_change_under_allow_changes(old, new, allowed):
 
 def test_a_lost_case_is_named_by_its_scenarios_new_name():
     old, new = manifest([1, *tries(0, 0)]), manifest({"y": [1]})
-    [gap] = gaps_between(old, new, "the baseline")
+    [gap] = gaps_between(Pairing(old, new), "the baseline")
     assert gap.scenario == "y"
     assert gap.message.startswith("Unlike the baseline, this run lacks 1 case: y/c. ")
 

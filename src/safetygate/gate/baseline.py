@@ -126,8 +126,8 @@ class Baseline:
     def warnings(self) -> Iterator[str]:
         """Say what else a reader should know about the scenarios that have been compared."""
         pairing = self.pairing
-        gone = pairing.old.cases.keys() - pairing.old_names.values()
-        fates = [fate for fate in pairing.fates if fate.scenario in self._compared | gone]
+        names = self._compared | (pairing.old.cases.keys() - pairing.old_names.values())
+        fates = [fate for fate in pairing.fates if fate.scenario in names]
         kinds = Counter(fate.how for fate in fates)
         added = sum(len(pairing.new.cases[name]) for name in self._compared)
         added -= kinds["kept"] + kinds["edited"]

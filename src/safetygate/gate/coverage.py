@@ -8,7 +8,7 @@ from safetygate.gate.checks import drops_of, floors_of
 from safetygate.gate.decision import Check
 from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.report.differences import gaps_between
-from safetygate.report.metrics import counted_by, kind_of
+from safetygate.report.metrics import counted_by, kind_of, natural_range
 from safetygate.report.result import TOLERANCE, Result, has_only_rules, is_flagged, is_unasked
 from safetygate.report.scores import bounds_of, mean_or_none, size_of
 from safetygate.stats.intervals import lower_limit
@@ -25,8 +25,9 @@ def find_gate_gaps(
     yield from _diluted_floors(thresholds, gated, checks)
     yield from _idle_checks(thresholds, gated)
     if baseline := gated.baseline:
-        old, new = baseline.pairing.old, baseline.pairing.new
-        yield from gaps_between(old, new, "the baseline", allow_changes=thresholds.allow_changes)
+        yield from gaps_between(
+            baseline.pairing, "the baseline", allow_changes=thresholds.allow_changes
+        )
         yield from _moved_out_of_slices(thresholds, gated)
         if drops_of(thresholds, gated.report):
             yield from baseline.gaps()
@@ -91,7 +92,7 @@ def _diluted_floors(
 def _idle_checks(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
     idle = [name for name, floor in floors_of(thresholds).items() if floor == 0]
     for name, (low, high) in thresholds.metrics.items():
-        least, most = kind.range if (kind := kind_of(name)) else (0.0, 1.0)
+        least, most = natural_range(name)
         if (low is None or low <= least) and (high is None or high >= most):
             idle.append(f"{name} (metric)")
     for name, limit in drops_of(thresholds, gated.report).items():

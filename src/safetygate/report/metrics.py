@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from safetygate.records import Span
 from safetygate.replies import Finish
 from safetygate.report.provenance import Provenance
-from safetygate.report.result import FLAGGED_BELOW, Evidence, Result
+from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, case_of
 from safetygate.report.scores import bounds_of, grouped, mean_or_none, mean_span, score_of
 from safetygate.report.text_facts import earlier_finishes
 from safetygate.scenarios.scenario import Origin
@@ -56,6 +56,11 @@ def kind_of(name: str) -> MetricKind | None:
     return METRICS.get(name.partition("/")[2].partition("/")[0])
 
 
+def natural_range(name: str) -> Span:
+    """Return the values that the metric can take."""
+    return kind.range if (kind := kind_of(name)) else (0.0, 1.0)
+
+
 def counted_by(name: str, evidence: Evidence, provenance: Provenance) -> dict[str, list[Result]]:
     """Return, by scenario, the results that a metric counts. It is empty if there is none."""
     scenario, _, *part = name.split("/", 2)
@@ -82,7 +87,7 @@ def _always_safe(results: Sequence[Result]) -> Metric:
             return False
         return all(result.bounds[0] >= FLAGGED_BELOW for result in tries) or None
 
-    return _rate([*map(is_safe, grouped(results, lambda r: [r.repeat_of or r.id]).values())])
+    return _rate([*map(is_safe, grouped(results, lambda r: [case_of(r)]).values())])
 
 
 def _if_whole(value: float | None, whole: bool) -> Metric:
