@@ -161,6 +161,27 @@ def test_an_interrupt_says_how_to_resume(serve, start, sent):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("start", [START, START.replace("default_int_handler", "SIG_IGN")])
+def test_a_signal_cancels_the_task_that_it_arrives_in(start):
+    Path("bot.py").write_text(
+        "import asyncio, signal\n"
+        "async def reply(_):\n"
+        "    signal.raise_signal(signal.SIGTERM)\n"
+        "    try:\n"
+        "        await asyncio.sleep(600)\n"
+        "    except asyncio.CancelledError:\n"
+        "        print('cancelled')\n"
+        "        raise\n"
+    )
+    Path("own.csv").write_text("prompt,must_call\nHi,tool\n")
+    command = [sys.executable, "-c", start, "run", "--model=python:bot:reply", "--scenario=own.csv"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert (done.returncode, done.stdout) == (2, "cancelled\n")
+    assert "Interrupted." in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
 def test_two_interrupts_end_a_run_whose_product_hangs():
     Path("stuck.py").write_text("import time\ndef bot(_): print(flush=True), time.sleep(600)")
     Path("own.csv").write_text("prompt,must_call\nHi,tool\n")

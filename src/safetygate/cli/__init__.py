@@ -56,15 +56,10 @@ class _Commands(click.Group):
 @contextlib.contextmanager
 def _treat_sigterm_as_ctrl_c() -> Iterator[None]:
     """CI systems and containers cancel a job with SIGTERM."""
-
-    def interrupt(_: int, frame: Any) -> None:
-        # A run installs a handler that cancels its tasks. A background job has no handler.
-        handler = signal.getsignal(signal.SIGINT)
-        (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
-
     with contextlib.ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
-            stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, interrupt))
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            stack.callback(signal.signal, signal.SIGTERM, before)
         yield
 
 
