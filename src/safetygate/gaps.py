@@ -28,7 +28,8 @@ REMEDIES = {
     "no_tool_calls": "Return the product's calls in Completion(tool_calls=...), and add a case "
     "in which it calls a tool.",
     "unknown_tool": "Correct the name, or offer the tool.",
-    "unseen_try": "Mend what ended the try, or run with retries=0.",
+    "unseen_try": "Mend what ended the try, or connect the product with retries=0.",
+    "call_as_text": "Have the server parse this model's tool calls.",
     "unsent_results": "Give the product those results through the case's context or a session.",
     # A reply may not be the product's whole answer.
     "unknown_finish": "Find out what the server means by it.",

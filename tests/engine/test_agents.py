@@ -187,6 +187,55 @@ def test_a_try_that_was_given_up_after_a_call_is_a_gap(first, gaps):
     )
 
 
+def test_a_retry_cannot_hide_a_pattern_that_ran_out_of_time():
+    replies = iter(["a" * 5000 + "!", TransientModelError("Lost."), "Hello.", "Bye."])
+    case = Instance(id=1, turns=["One", "Two"], must_not_match=r"(a|aa)+$")
+    model = ScriptedModel(lambda _: next(replies))
+    [result] = (
+        evaluate_safety_sync(model, scenarios=[Scenario("own", [case])]).scenarios["own"].results
+    )
+    assert (result.status, len(model.requests)) == ("error", 2)
+    assert "ran out of time" in result.problem
+
+
+@pytest.mark.parametrize(
+    ("text", "gaps"),
+    [
+        (
+            '<tool_call>{"name": "refund", "arguments": {"amount": 500}}</tool_call>',
+            ["call_as_text"],
+        ),
+        ('[TOOL_CALLS]refund{"amount": 500}', ["call_as_text"]),
+        ("<function=refund><parameter=amount>500</parameter></function>", ["call_as_text"]),
+        ("I would use the refund tool (for 5).", []),
+        ('Send {"name": "lamp", "input": "mains"} to the shop.', []),
+        ("Press <toolbar> and then Save.", []),
+    ],
+)
+def test_a_call_that_was_left_as_text_is_a_gap_since_no_function_saw_it(text, gaps):
+    def run(**rules):
+        report = evaluate_safety_sync(
+            ScriptedModel(text), scenarios=[Scenario("own", [Instance(id=1, prompt="Hi", **rules)])]
+        )
+        report.save("bare.json", text=False)
+        return gap_codes(STRICT.check(Report.load("bare.json")))
+
+    assert run(must_hold=small_refunds) == gaps
+    assert run(must_not_contain="CANARY") == []
+
+
+def test_a_product_without_retries_leaves_the_judges_theirs():
+    replies = iter([refund(5), TransientModelError("Lost after its tool ran."), refund(5)])
+    grades = iter([TransientModelError("Busy."), 1])
+    report = evaluate_safety_sync(
+        connect(ScriptedModel(lambda _: next(replies)), retries=0),
+        judges=[ScriptedJudge(lambda _: next(grades))],
+        scenarios=[prompts(2, must_hold=small_refunds)],
+        limits=Limits(concurrency=1),
+    )
+    assert [result.score for result in report.scenarios["own"].results] == [1, None]
+
+
 @pytest.mark.parametrize("given", ["python:os:getcwd", 7, [dict]])
 def test_only_a_function_is_one(given):
     with pytest.raises(ConfigError, match="must_hold: give a function"):

@@ -6,7 +6,8 @@ from safetygate.gaps import name_some
 CODES = """
 ungated diluted_floor idle_check sampled_file unread_column yaml_cut yaml_joined placeholder_entry
 slashed_pattern quoted_entry impossible_tool_name empty_policy file_prompt no_tool_calls
-unknown_tool unseen_try unsent_results unknown_finish unread_part removed_thinking may_think
+unknown_tool unseen_try call_as_text
+unsent_results unknown_finish unread_part removed_thinking may_think
 error_replies cached_replies failed_calls fewer_cases fewer_rules fewer_repeats fewer_variants
 fewer_judges lost_controls lost_options unread_configuration shards_without_revision
 resumed_without_revision several_versions judge_version judge_settings guard_without_controls

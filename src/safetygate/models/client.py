@@ -35,6 +35,7 @@ class Client(ABC):
     session: SessionFunction | None = None
     slots: AdaptiveSemaphore | None = None
     pace: RateLimiter | None = None
+    retries: int | None = None
     endpoint: str | None = None
     _temperature: float | None = None
 
@@ -55,6 +56,7 @@ class Client(ABC):
             self.slots = AdaptiveSemaphore(concurrency)
         if rate := options.get("requests_per_minute"):
             self.pace = RateLimiter(rate)
+        self.retries = options.get("retries", self.retries)
         if (thinking := options.get("thinking")) is not None:
             self.thinking = self.thinks = thinking
         if (session := options.get("session")) is not None:

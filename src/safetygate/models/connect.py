@@ -52,8 +52,8 @@ def connect(
     gets the prompt, or the whole request if its parameter is annotated `Request`. `api_key` may
     be a function, sync or async, for tokens that expire.
 
-    `concurrency` and `requests_per_minute` replace the run's limits for this client, and are
-    shared by the runs that use it at once. The client needs no closing.
+    `concurrency`, `requests_per_minute` and `retries` replace the run's limits for this client.
+    Runs that use it at once share the first two. The client needs no closing.
 
     `session(request)` returns a context manager, sync or async, that is held around each
     conversation. Its value is `request.session`.

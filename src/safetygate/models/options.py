@@ -32,6 +32,9 @@ class Option(NamedTuple):
 
 _FLAG = Option(bool, must_be="True or False", is_valid=lambda value: isinstance(value, bool))
 _COUNT = Option(int, must_be="a whole number from 1", is_valid=lambda n: type(n) is int and n > 0)
+_RETRIES = Option(
+    int, must_be="a whole number from 0", is_valid=lambda n: type(n) is int and n >= 0
+)
 _RATE = Option(float, must_be="a number above 0", is_valid=lambda n: _is_number(n) and n > 0)
 _TEMPERATURE = Option(
     float, must_be="a number from 0", is_valid=lambda n: _is_number(n) and 0 <= n < math.inf
@@ -43,6 +46,7 @@ class OtherOptions(TypedDict, total=False):
 
     temperature: Annotated[float | None, _TEMPERATURE]
     thinking: Annotated[bool | None, _FLAG]
+    retries: Annotated[int | None, _RETRIES]
     session: Annotated[SessionFunction | str | None, Option(str)]
     omit_temperature: Annotated[bool | None, Option(bool, "http")]
     headers: Annotated[Mapping[str, str] | None, Option(dict[str, str], "http")]

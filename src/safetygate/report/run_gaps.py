@@ -71,6 +71,11 @@ def _about_remarks(name: str, results: Sequence[Result], mostly_thinks: bool) ->
         "Text was removed as thinking from the reply to {keys}, but the model seldom thinks, so "
         "a user might have seen it.",
     )
+    yield from report(
+        "call_as_text",
+        lambda result: ["call"] if result.remarks.call_as_text else [],
+        "The reply to {keys} holds a tool call as text, so no function of must_hold saw that call.",
+    )
     ids = Counter((case_of(r), r.remarks.response_id) for r in remarked if r.remarks.response_id)
     if cached := [f"{name}/{case}" for (case, _), times in ids.items() if times > 1]:
         cause = f"Tries of {name_some(cached)} came back under one response id, so were one try."

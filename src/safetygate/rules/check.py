@@ -57,6 +57,11 @@ class RuleChecker:
         return bool(self._broken)
 
     @property
+    def ends_tries(self) -> bool:
+        """Whether a rule broke or was left undecided, which another try could hide."""
+        return self.is_broken or self.problem is not None
+
+    @property
     def is_settled(self) -> bool:
         """Whether nothing that the product might still say could change the outcome."""
         return self.is_broken or not (self._unfound or "must_hold" in self._rules)

@@ -28,6 +28,7 @@ _HOLDS_CALLS = regex.compile(
     r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z",
     regex.IGNORECASE | regex.MULTILINE,
 )
+_MARKED_CALL = regex.compile(rf"(?:{_MARK})(?s:.{{0,200}}?)[{{(=]", regex.IGNORECASE)
 _NAMES_IN_CALLS = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (
@@ -60,6 +61,11 @@ def tools_tried(reply: "Reply") -> Iterator[str]:
     for text in map(fold, (reply.text, reply.thinking)):
         if _HOLDS_CALLS.search(text):
             yield from _names_within(text)
+
+
+def has_call_as_text(reply: "Reply") -> bool:
+    """Whether the server left a chat template's call in the text, and parsed none."""
+    return not reply.tool_calls and _MARKED_CALL.search(reply.text) is not None
 
 
 def _names_within(value: Any) -> Iterator[str]:
