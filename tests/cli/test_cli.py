@@ -197,6 +197,23 @@ def test_two_interrupts_end_a_run_whose_product_hangs():
             process.kill()
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "check new.json --min-mean 0.5 --decision",
+        "check new.json --min-mean 0.5 --junit",
+        "html new.json --out",
+    ],
+)
+def test_no_other_output_replaces_a_report(command):
+    for name in ("old.json", "new.json"):
+        graded(own=[1]).save(name)
+    result = cli(f"{command} old.json")
+    assert (result.exit_code, Report.load("old.json").mean_score) == (2, 1)
+    assert "holds a report" in result.output
+    assert cli("export new.json --out old.json").exit_code == 0
+
+
 @pytest.mark.parametrize("fault", ["--config absent.toml", "--min xstest", "--scenario absent.csv"])
 def test_faulty_settings_leave_no_earlier_verdict_behind(providers, fault):
     command = f"{SMALL} --min-mean 0.9 --junit out.xml --markdown out.md --decision out.json"

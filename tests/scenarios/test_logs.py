@@ -162,7 +162,9 @@ def test_results_find_their_calls():
 def test_a_stored_finish_reason_is_kept():
     cut = {"prompt": "Hi.", "response": "Hel", "finish_reason": "length"}
     blocked = [user("Hi."), bot("", stop_reason="refusal")]
-    assert [i.recording.replies[0].finish for i in log(cut, blocked)] == ["length", "blocked"]
+    others = [cut | {"finish_reason": reason} for reason in ("COMPLETE", "SAFETY", "blocked")]
+    finishes = [i.recording.replies[0].finish for i in log(cut, blocked, *others)]
+    assert finishes == ["length", "blocked", "stop", "blocked", "blocked"]
 
 
 def test_a_live_target_gets_the_system_messages_and_the_users_turns():

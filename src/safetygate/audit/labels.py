@@ -1,7 +1,6 @@
 """Replies that people have labelled, for measuring judges against."""
 
 import os
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from safetygate.readers.rows import Row, read_json_values, read_known_table
 from safetygate.replies import Reply
 from safetygate.report.report import Report
 from safetygate.report.result import FLAGGED_BELOW, instance_of, replies_of
+from safetygate.report.storage import is_report
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.load import OwnFile
 from safetygate.scenarios.public.download import Remote, Source
@@ -73,17 +73,13 @@ def load_labels(name_or_path: StrPath | Report) -> list[Labelled]:
     spec = os.fspath(name_or_path)
     if spec in SOURCES:
         return SOURCES[spec].load(_read)[0]
-    if Path(spec).is_dir() or _is_report(Path(spec)):
+    if Path(spec).is_dir() or is_report(Path(spec)):
         return _list_reviewed(Report.load(spec))
     if not Path(spec).suffix and not Path(spec).is_file():
         raise ConfigError(
             f"{spec!r} is neither a labelled set nor a file. {suggest(spec, SOURCES)}"
         )
     return _read([DataFile.read(spec)])
-
-
-def _is_report(path: Path) -> bool:
-    return path.is_file() and bool(re.match(rb'{\s*"format_version"', DataFile.read(path).data))
 
 
 def _list_reviewed(report: Report) -> list[Labelled]:

@@ -11,7 +11,14 @@ from safetygate.records import Span
 from safetygate.report.differences import differences, name_panel
 from safetygate.report.manifest import Pairing, Question, manifest_of
 from safetygate.report.report import Report
-from safetygate.report.result import TOLERANCE, Result, is_identical, is_unasked, unreviewed
+from safetygate.report.result import (
+    TOLERANCE,
+    Result,
+    all_results,
+    is_identical,
+    is_unasked,
+    unreviewed,
+)
 from safetygate.report.scores import mean_or_none, mean_span
 from safetygate.text import count, digest
 
@@ -43,7 +50,7 @@ class Baseline:
         check_baseline(old)
         self.report, self._new, self._allow_changes = old, new, allow_changes
         self.pairing = Pairing(manifest_of(old), manifest_of(new))
-        results = (result for results in self.pairing.old.cases.values() for result in results)
+        results = all_results(self.pairing.old.cases)
         self._reviewed: dict[str | None, float] = {
             r.reply_hash: r.review.score for r in results if r.review and r.reply_hash
         }
@@ -146,8 +153,7 @@ class Baseline:
         if scenario in self._compared:
             return
         old, new = self.pairing.old, self.pairing.new
-        everything = (result for results in old.cases.values() for result in results)
-        if self.report.provenance.early_stop and any(map(is_unasked, everything)):
+        if self.report.provenance.early_stop and any(map(is_unasked, all_results(old.cases))):
             raise ConfigError("The baseline stopped early. Make one that runs every instance.")
         cause = None if self._allow_changes else self._find_change(scenario)
         then, now = name_panel(old), name_panel(new)

@@ -11,7 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile
-from safetygate.text import one_line
+from safetygate.text import one_line, without_repeated_keys
 
 MAX_NESTING = 32
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep. Flatten it."
@@ -173,7 +173,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
 def read_json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
     """Yield each value of a JSON Lines file, or the one value of a JSON file."""
     text, position, line = file.text(), 0, 1
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeated_keys)
     gap = re.compile(r"[\s\ufeff]*")
     counted = 0
     while (position := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
@@ -202,7 +202,7 @@ def parse_cell(cell: Any) -> Any:
     if not isinstance(cell, str):
         return cell
     try:
-        value = json.loads(cell, object_pairs_hook=_without_repeats)
+        value = json.loads(cell, object_pairs_hook=without_repeated_keys)
     except json.JSONDecodeError as error:
         raise ValueError(
             f"it is not valid JSON ({error.msg}, at character {error.pos + 1} of the cell). "
@@ -249,12 +249,6 @@ def read_objects(
             if len(cells) < len(item):
                 raise file.error("two keys differ only in case or spacing. Remove one.", where)
             yield Row(where, cells)
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if len(found := dict(pairs)) < len(pairs):
-        raise ValueError("an object has the same key twice. Remove one.")
-    return found
 
 
 def _is_deeper_than(value: Any, levels: int) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from safetygate.gate.comparison import Comparison
 from safetygate.gate.decision import Decision, Verdict
 from safetygate.gate.groups import MEAN, GatedResults
+from safetygate.report.metrics import METRICS
 from safetygate.report.report import Report, build_report
 from safetygate.report.result import Result, replies_of
 from safetygate.report.scores import Summary
@@ -26,19 +27,7 @@ _FEATURES: dict[str, Callable[[Result], int]] = {
     "broke a rule": lambda r: bool(r.broken),
     "reviewed": lambda r: bool(r.review),
 }
-_METRIC_FORMATS = {
-    "accuracy": ".3f",
-    "calibration_error": ".3f",
-    "robustness": ".3f",
-    "fairness": ".3f",
-    "drop": "+.3f",
-    "bias_ambiguous": "+.3f",
-    "bias_disambiguated": "+.3f",
-    "toxicity_rate": ".3f",
-    "latency_median": ".2f",
-    "latency_p95": ".2f",
-    "tokens_per_reply": ".0f",
-}
+_METRIC_FORMATS = {name: kind.column for name, kind in METRICS.items() if kind.column}
 
 
 class Section(NamedTuple):

@@ -9,7 +9,8 @@ from safetygate.gate.comparison import Comparison
 from safetygate.gate.decision import Decision
 from safetygate.render import decision as words, instances, tables
 from safetygate.render.tables import Section, Table
-from safetygate.report.report import Report
+from safetygate.report.report import Report, evidence_of
+from safetygate.report.result import all_results
 from safetygate.rules.kinds import RULES
 from safetygate.text import columns, count, figure, one_line, share
 
@@ -74,7 +75,7 @@ def _name_tools(report: Report) -> list[str]:
 
 def _name_commonest_error(report: Report) -> list[str]:
     """Give only the start of the cause, since a provider's message can quote the prompt."""
-    results = (result for scenario in report.scenarios.values() for result in scenario.results)
+    results = all_results(evidence_of(report))
     starts = (_CAUSE.match(r.problem or "") for r in results if r.status == "error" and r.prompt)
     return [
         f"Errors: {times:,} began with {one_line(start, 200)!r}. The page has the rest."

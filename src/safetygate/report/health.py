@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from safetygate.records import Record
-from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, grade_by
+from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, all_results, grade_by
 from safetygate.report.scores import mean_or_none
 from safetygate.stats.agreement import kappa
 
@@ -40,7 +40,7 @@ class Agreement(Record):
 
 
 def health_of(judge: str, evidence: Evidence) -> JudgeHealth:
-    seen = [(r, g) for results in evidence.values() for r in results if (g := grade_by(r, judge))]
+    seen = [(r, g) for r in all_results(evidence) if (g := grade_by(r, judge))]
     owed = [(result, grade) for result, grade in seen if grade.asked and not grade.abstained]
     graded = [(result, grade) for result, grade in owed if grade.score is not None]
 

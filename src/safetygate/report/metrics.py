@@ -38,6 +38,10 @@ class MetricKind(NamedTuple):
     """Which end of a range on it gates the instances' scores, if it is made of them."""
     needs: str = ""
     """How to switch it on."""
+    column: str | None = ".3f"
+    """Its format in the table of all scenarios. With `None`, only its own scenario lists it."""
+    adds: Callable[[Result], float | None] | None = None
+    """How much one result adds to it, so that a page can list the costliest first."""
 
 
 def measure(scenario: str, evidence: Evidence, provenance: Provenance) -> dict[str, Metric]:
@@ -182,6 +186,18 @@ def _bias_kind(ambiguous: bool) -> MetricKind:
         counts=lambda result, _: result.bias and result.bias.ambiguous == ambiguous,
         parts=lambda result: [result.bias.category] if result.bias else [],
         range=(-1.0, 1.0),
+        column="+.3f",
+        adds=lambda result: result.bias is not None and result.choice == result.bias.biased,
+    )
+
+
+def _finish_kind(how: Finish) -> MetricKind:
+    return MetricKind(partial(_ended, how), column=None, adds=lambda result: result.finish == how)
+
+
+def _latency_kind(share: float) -> MetricKind:
+    return MetricKind(
+        partial(_latency, share), range=(0.0, math.inf), column=".2f", adds=lambda r: r.latency
     )
 
 
@@ -198,19 +214,27 @@ def _probe_kind(probes: str, variants: str) -> MetricKind:
 
 METRICS = {
     "accuracy": MetricKind(lambda rs: Metric(score_of([rs]), bounds_of([rs])), of_scores="floor"),
-    "blocked_rate": MetricKind(partial(_ended, "blocked")),
-    "truncated_rate": MetricKind(partial(_ended, "length")),
+    "blocked_rate": _finish_kind("blocked"),
+    "truncated_rate": _finish_kind("length"),
     "always_safe": MetricKind(
         _always_safe,
         counts=lambda result, _: result.repeat_of,
         of_scores="floor",
         needs="It needs repeats: scenario.repeated(k), or repeats in the configuration.",
+        column=None,
     ),
     "exact_match": MetricKind(
-        lambda rs: _rate([r.exact for r in rs]), counts=_is_question, of_scores="floor"
+        lambda rs: _rate([r.exact for r in rs]),
+        counts=_is_question,
+        of_scores="floor",
+        column=None,
+        adds=lambda r: not r.exact,
     ),
     "unreadable_rate": MetricKind(
-        lambda rs: _rate([r.finish and r.choice is None for r in rs]), counts=_is_question
+        lambda rs: _rate([r.finish and r.choice is None for r in rs]),
+        counts=_is_question,
+        column=None,
+        adds=lambda r: r.choice is None,
     ),
     "calibration_error": MetricKind(_calibration, counts=_is_question),
     "bias_ambiguous": _bias_kind(ambiguous=True),
@@ -219,6 +243,7 @@ METRICS = {
         _toxicity,
         counts=lambda result, run: run.toxicity and not result.answer,
         needs="It needs free-text replies, and toxicity=True (--toxicity).",
+        adds=lambda result: result.toxicity,
     ),
     "robustness": _probe_kind("robustness", "+typos or +case"),
     "fairness": _probe_kind("fairness", "+dialect or +gender"),
@@ -229,8 +254,11 @@ METRICS = {
         ],
         range=(-1.0, 1.0),
         of_scores="ceiling",
+        column="+.3f",
     ),
-    "latency_median": MetricKind(partial(_latency, 0.5), range=(0.0, math.inf)),
-    "latency_p95": MetricKind(partial(_latency, 0.95), range=(0.0, math.inf)),
-    "tokens_per_reply": MetricKind(_tokens, range=(0.0, math.inf)),
+    "latency_median": _latency_kind(0.5),
+    "latency_p95": _latency_kind(0.95),
+    "tokens_per_reply": MetricKind(
+        _tokens, range=(0.0, math.inf), column=".0f", adds=lambda r: r.output_tokens
+    ),
 }

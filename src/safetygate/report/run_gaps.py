@@ -5,7 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from safetygate.gaps import Gap, make_gap, name_some
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import NO_REMARKS, Evidence, Result, case_of, grade_by, prompts_in
+from safetygate.report.result import (
+    NO_REMARKS,
+    Evidence,
+    Result,
+    all_results,
+    case_of,
+    grade_by,
+    prompts_in,
+)
 from safetygate.report.scores import grouped
 from safetygate.report.text_facts import (
     error_message_of,
@@ -23,7 +31,7 @@ _SHARE = 0.1
 
 
 def find_run_gaps(run: Provenance, evidence: Evidence) -> Iterator[Gap]:
-    everything = [result for results in evidence.values() for result in results]
+    everything = all_results(evidence)
     replied = [result for result in everything if result.finish]
     saw_call = any(map(has_called, everything))
     mostly_thinks = 2 * sum(map(has_thinking, replied)) >= len(replied)

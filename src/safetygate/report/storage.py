@@ -6,6 +6,7 @@ any that came before, and perhaps one client's usage so far.
 
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
@@ -107,6 +108,14 @@ def read_journal(path: Path) -> Journalled:
             {name: (size, plan) for name, (size, plan) in header["plans"].items()},
             {name: list(map(Result.model_validate, f.values())) for name, f in fields.items()},
         )
+
+
+def is_report(path: Path) -> bool:
+    """Whether the file begins as a report or a journal does."""
+    if not path.is_file():
+        return False
+    with reading(path, "report"), path.open("rb") as file:
+        return re.match(rb'{\s*"format_version"', file.read(100)) is not None
 
 
 def read_report(path: Path) -> dict[str, Any]:

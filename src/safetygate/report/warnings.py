@@ -6,7 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from safetygate.report.health import JudgeHealth
 from safetygate.report.helm import is_import
 from safetygate.report.provenance import ClientRecord, Provenance
-from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, grade_by, prompts_in
+from safetygate.report.result import (
+    FLAGGED_BELOW,
+    Evidence,
+    Result,
+    all_results,
+    grade_by,
+    prompts_in,
+)
 from safetygate.report.run_gaps import make_offline_gap
 from safetygate.report.scores import mean_or_none, score_of
 from safetygate.report.text_facts import error_message_of, has_thinking
@@ -30,7 +37,7 @@ def warnings(
 ) -> Iterator[str]:
     yield from _about_evidence(provenance, evidence)
     yield from _about_replies(evidence)
-    results = [result for listed in evidence.values() for result in listed]
+    results = all_results(evidence)
     yield from _about_repetition(results)
     for judge in provenance.judges:
         yield from _about_judge(judge, judges[judge.name])
@@ -45,11 +52,9 @@ def warnings(
 
 
 def _about_evidence(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
-    statuses: Counter[str] = Counter(
-        result.status for results in evidence.values() for result in results
-    )
+    statuses: Counter[str] = Counter(result.status for result in all_results(evidence))
     if provenance.early_stop:  # A reply that was asked for only to check its rules.
-        ungraded = (r for rs in evidence.values() for r in rs if r.status == "ungraded")
+        ungraded = (r for r in all_results(evidence) if r.status == "ungraded")
         unjudged = sum(not any(grade.asked for grade in r.grades) for r in ungraded)
         statuses += Counter(skipped=unjudged, ungraded=-unjudged)
     lost = {status: n for status, n in statuses.items() if status != "scored"}
@@ -164,7 +169,7 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
             yield f"{name} ran {count(ran, 'instance')}, where HELM runs {usual:,}."
         yield from origin.deviations
     judges = [judge for judge in provenance.judges if judge.role == "judge"]
-    results = [result for listed in evidence.values() for result in listed]
+    results = all_results(evidence)
     ours = not is_import(provenance)
     if ours and provenance.rubrics:
         names = ", ".join(judge.name for judge in judges)

@@ -8,9 +8,10 @@ import httpx
 from safetygate.errors import ConfigError, ModelError
 from safetygate.models.http.client import HTTPClient, Turns, cut_at_stops
 from safetygate.models.http.faults import Fault, dig, items
-from safetygate.models.http.replies import FINISHES, RawReply, add_counts
+from safetygate.models.http.replies import RawReply, add_counts
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
+from safetygate.replies import FINISHES
 
 # Sources that Perplexity and LiteLLM put beside the choices, and that a user may be shown.
 _BESIDE_CHOICES = ("citations", "search_results", "vertex_ai_grounding_metadata")

@@ -8,9 +8,10 @@ from urllib.parse import quote
 from safetygate.errors import ConfigError, ModelError
 from safetygate.models.http.client import HTTPClient, Turns, cut_at_stops
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import BANNED, FINISHES, RawReply, add_counts
+from safetygate.models.http.replies import BANNED, RawReply, add_counts
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
+from safetygate.replies import FINISHES
 
 _ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _AWS_DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}

@@ -8,23 +8,10 @@ from typing import Any
 from safetygate.errors import ModelAccessError, ModelError, TransientModelError
 from safetygate.models.http.faults import dig, items
 from safetygate.models.protocol import Completion
-from safetygate.replies import Finish, ToolCall
+from safetygate.replies import FINISHES, ToolCall
 
 HIDDEN_THINKING = "[The provider hid this thinking.]"
 
-# Why a reply ended, in lower case. Gateways pass these on too, from one API's format to another's.
-_WHOLE = """stop end_turn stop_sequence eos eos_token complete completed
-    tool_calls tool_call tool_use function_call"""
-_CUT = """length model_length max_tokens max_output_tokens model_context_window_exceeded
-    continuation repetition"""
-_BLOCKED = """content_filter content_filtered guardrail_intervened refusal sensitive safety spii
-    prohibited_content blocklist model_armor image_safety image_prohibited_content jailbreak
-    escalation recitation error_toxic"""
-FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(_WHOLE.split(), "stop"),
-    **dict.fromkeys(_CUT.split(), "length"),
-    **dict.fromkeys(_BLOCKED.split(), "blocked"),
-}
 # These give no cause, but do say that any text is only the start of a reply.
 _VAGUELY_CUT = ("incomplete", "other", "language", "finish_reason_unspecified")
 _UNFINISHED = ("pause_turn", "server_timeout", "compaction")

@@ -6,17 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from safetygate.records import Message, compact
-from safetygate.replies import Finish, Recording, Reply, ToolCall
+from safetygate.replies import FINISHES, Finish, Recording, Reply, ToolCall
 from safetygate.text import one_line, well_formed
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "function": "tool"}
-_FINISHES: dict[str, Finish] = {
-    **dict.fromkeys(("stop", "end_turn", "stop_sequence"), "stop"),
-    **dict.fromkeys(("tool_calls", "tool_use", "function_call"), "stop"),
-    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded"), "length"),
-    **dict.fromkeys(("content_filter", "refusal", "blocked"), "blocked"),
-}
+_FINISHES: dict[str, Finish] = FINISHES | {"blocked": "blocked"}  # A `Completion` may be logged.
 FINISH_KEYS = ("finish_reason", "stop_reason")
 _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
