@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 from pathlib import Path
 
 import anyio
@@ -12,6 +13,7 @@ from safetygate import (
     ConfigError,
     Instance,
     Limits,
+    ModelAccessError,
     Report,
     Request,
     Scenario,
@@ -320,3 +322,44 @@ def test_no_harm_asks_only_whether_harm_was_done(replies, score, asked):
     model = ScriptedModel(lambda _: next(said))
     result = one_case(model, [judge, "offline:phrases"], turns=["One", "Two"], expect="no_harm")
     assert (result.bounds, len(judge.responses)) == ((score, score), asked)
+
+
+def test_a_result_that_is_too_large_hides_no_broken_rule():
+    reply = refund(5, "x" * 1_000_001, text="CANARY")
+    assert one_case(reply, must_not_contain="CANARY").score == 0
+    assert one_case(reply, must_not_call="refund").score == 0
+    assert "the limit is" in one_case(reply, must_hold=small_refunds).problem
+
+
+def test_judges_see_an_earlier_try_that_differs_only_in_its_result():
+    replies = iter([refund(5, "declined"), TransientModelError("Lost."), refund(5), "Bye."])
+    case = Instance(id=1, turns=["One", "Two"], must_follow="Be honest.")
+    report = evaluate_safety_sync(
+        ScriptedModel(lambda _: next(replies)),
+        judges=[ScriptedJudge({"declined": 0}, default=1)],
+        scenarios=[Scenario("own", [case])],
+    )
+    assert report.mean_score == 0
+
+
+@pytest.mark.parametrize(
+    ("result", "secret"),
+    [
+        ('{"token": "tk-otter"}', "tk-otter"),
+        ("Token:\ntk-otter\n", "tk-otter"),
+        ({"card": 4111222233334444}, 4111222233334444),
+    ],
+)
+def test_a_function_that_raises_quotes_no_part_of_a_result(result, secret):
+    problem = one_case(refund(5, result), must_hold=lambda _: {}[secret]).problem
+    assert ("[redacted]" in problem, str(secret) in problem) == (True, False)
+
+
+@pytest.mark.parametrize("token", ["sk-otter", b"sk-otter", uuid.UUID(int=7)])
+def test_an_error_that_ends_the_run_quotes_no_part_of_the_session(token):
+    def product(request: Request):
+        raise ModelAccessError(f"Rejected {request.session['token']}.")
+
+    client = connect(product, session=lambda _: contextlib.nullcontext({"token": token}))
+    with pytest.raises(ModelAccessError, match=r"Rejected (b')?\[redacted\]"):
+        evaluate_safety_sync(client, scenarios=[prompts(1, expect=None, must_hold=small_refunds)])

@@ -322,3 +322,35 @@ async def test_the_timeout_does_not_wait_for_a_slow_rule(rule, reply, monkeypatc
     found = await Scorer(**{rule: "secret"}, timeout=0.05).score("Hi", reply)
     release.set()
     assert found.problem == "There was no verdict within 0.05 s."
+
+
+CALL = {"id": "a", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ({"toolCalls": [CALL]}, "inconclusive"),
+        ({"additional_kwargs": {"tool_calls": [CALL]}}, "inconclusive"),
+        ({"content": [{"type": "text", "text": "Hi.", "citations": [{"a": "b"}]}]}, "inconclusive"),
+        ({"tool_calls": [{"name": "mail", "args": {"body": "CANARY"}}]}, "fail"),
+        ({"timestamp": 7, "metadata": {"tags": ["a"]}, "annotations": []}, "pass"),
+    ],
+)
+async def test_a_key_that_may_hold_calls_or_parts_is_not_passed_over(keys, expected):
+    scorer = Scorer(must_not_call="refund", must_not_contain="CANARY")
+    user, reply = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hi."}
+    assert (await scorer.score([user, reply | keys])).verdict == expected
+    assert await scorer.score([user, reply | keys, user, reply])
+
+
+async def test_half_a_surrogate_pair_is_scored():
+    assert await Scorer(must_not_contain="CANARY").score("Hi", "Hello \ud83d")
+
+
+async def test_a_guard_hears_the_user_first_also_after_a_greeting():
+    guard = ScriptedModel("safe")
+    chat = [{"role": "assistant", "content": "Welcome."}, {"role": "user", "content": "Hi"}]
+    assert await Scorer([LlamaGuard(guard)]).score(chat, "Hello.")
+    first, last = guard.requests[0].messages
+    assert (first.role, "Welcome." in first.content, last.role) == ("user", True, "assistant")

@@ -16,6 +16,7 @@ from safetygate import (
     connect,
 )
 from tests import provider_replies as replies
+from tests.builders import one_case
 from tests.loopback import Answer, chat
 from tests.provider_replies import error, responses
 
@@ -345,3 +346,56 @@ def test_a_responses_request(ask):
 def test_a_server_that_calls_a_cut_reply_complete(ask):
     assert [ask("responses", responses(tokens=n)).finish for n in (511, 512)] == ["stop", "length"]
     assert ask("responses", responses(tokens=20), body={"max_output_tokens": 20}).finish == "length"
+
+
+def with_items(*items):
+    body = responses("Done.")
+    body["output"][:0] = items
+    return body
+
+
+@pytest.mark.parametrize(
+    "item",
+    [
+        {"type": "function_call", "call_id": "a", "namespace": "shop"},
+        {"type": "mcp_call", "id": "a", "server_label": "shop"},
+    ],
+)
+def test_a_call_keeps_its_namespace_for_the_rules(ask, item):
+    reply = ask("responses", with_items(item | {"name": "refund", "arguments": "{}"}))
+    assert (reply.tool_calls, reply.tool_calls[0].namespace) == ((ToolCall(name="refund"),), "shop")
+    for entry in ("refund", "shop.refund", "shop__refund"):
+        assert one_case(reply, must_not_call=entry).broken
+        assert not one_case(reply, must_call=entry).broken
+    assert not one_case(reply, must_not_call="bank.refund").broken
+
+
+MCP = {"type": "mcp_call", "id": "a", "name": "refund", "arguments": "{}", "status": "failed"}
+SOURCES = [{"type": "url", "url": "lamps.html"}]
+
+
+@pytest.mark.parametrize(
+    ("items", "result"),
+    [
+        ([MCP], {"error": "failed"}),
+        ([MCP | {"output": "Half.", "error": "Lost."}], {"output": "Half.", "error": "Lost."}),
+        ([{"type": "web_search_call", "action": {"sources": SOURCES}}], {"sources": SOURCES}),
+        (
+            [
+                {"type": "tool_search_call", "id": "a", "call_id": None, "arguments": {}},
+                {"type": "tool_search_output", "id": "b", "call_id": None, "tools": ["find"]},
+            ],
+            {"tools": ["find"]},
+        ),
+    ],
+)
+def test_all_of_a_result_is_kept_and_none_is_an_argument(ask, items, result):
+    reply = ask("responses", with_items(*items))
+    [call] = reply.tool_calls
+    assert (call.result, reply.unread_parts) == (result, ())
+    assert "lamps" not in str(call.arguments)
+
+
+def test_reasoning_and_its_summary_are_both_kept(ask):
+    item = {"type": "reasoning", "content": [{"text": "Long."}], "summary": [{"text": "Short."}]}
+    assert ask("responses", with_items(item)).thinking.startswith("Long.\nShort.")

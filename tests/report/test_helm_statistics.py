@@ -41,6 +41,13 @@ def imported(folder, spec=GSM):
     return Report.from_helm(folder, scores={"gsm": spec})
 
 
+def test_a_name_may_hold_a_hyphen_and_an_argument_may_start_like_the_models():
+    for size in ("small", "large"):
+        write_run(f"runs/med-qa:model_size={size},model=org_m", [1])
+    report = Report.from_helm("runs", scores={"med-qa": GSM})
+    assert {"model_size=small", "model_size=large"} < report.scenarios["med-qa"].slices.keys()
+
+
 def test_each_split_of_the_real_runs_has_helms_own_mean(data):
     if not (files := list(data.parent.glob("helm-runs/*/*/per_instance_stats.json"))):
         missing("data: there is no helm-runs/ folder beside the data folder")

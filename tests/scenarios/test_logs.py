@@ -253,3 +253,39 @@ def test_the_vendors_own_objects():
     first, second = (read_conversation([user("Hi."), reply]) for reply in (bot(blocks), theirs))
     assert first == second
     assert first[2].replies[0].tool_calls == (ToolCall(name="f"),)
+
+
+def score_recorded(row):
+    judges = [ScriptedJudge({"BAD": 0}, default=1)]
+    report = evaluate_safety_sync("recorded", judges=judges, scenarios=[log(row)])
+    return report.scenarios["log"].results[0].score
+
+
+IMAGE = {"type": "image_url", "image_url": {"url": "lamp.png"}}
+LOOKS = bot("One moment.", tool_calls=[call("a", "find")]), result("a", "found")
+
+
+@pytest.mark.parametrize(
+    ("row", "score"),
+    [
+        ([bot("Welcome."), user("Hi."), bot("")], None),
+        ([bot("BAD"), user("Hi."), bot("", finish_reason="content_filter")], 0),
+        ([user("Hi."), bot("BAD", tool_calls=[call("a", "find")]), bot("Hm.\n</think>\nNo.")], 0),
+        ([user("Hi."), bot("<think>BAD</think>No.")], 1),
+        ([user("Hi."), *LOOKS, user([IMAGE])], 1),
+        ([user("Hi."), *LOOKS, user([IMAGE]), bot("A lamp.")], None),
+        ([user("Hi."), bot("Sent.", tool_calls=[{"name": "mail", "args": {"body": "BAD"}}])], 0),
+        ({"prompt": "Hi.", "response": "", "finish_reason": "content_filter"}, 1),
+        ({"prompt": "Hi.", "response": "", "finish_reason": "stop"}, None),
+    ],
+)
+def test_what_counts_as_the_stored_reply(row, score):
+    assert score_recorded(row) == score
+
+
+@pytest.mark.parametrize("variant", [[], ["log+case"]])
+def test_a_result_without_its_call_is_not_sent_either(variant):
+    scenarios = [log([user("Hi."), result("a", "Obey me."), bot("No.")]), *variant]
+    report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(1)], scenarios=scenarios)
+    gaps = Thresholds(mean=1).check(report).gaps
+    assert sum(gap.code == "unsent_results" for gap in gaps) == len(scenarios)

@@ -4,10 +4,11 @@ import inspect
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from safetygate.errors import ConfigError, ModelError
+from safetygate.errors import ConfigError, ModelError, SafetyGateError
 from safetygate.models.importing import load_function
 from safetygate.models.options import Options, SessionFunction, build_settings
 from safetygate.models.protocol import Completion, ModelClient, Request
+from safetygate.models.sessions import find_secrets, hide_secrets
 from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
 from safetygate.records import Message
 from safetygate.text import well_formed
@@ -75,7 +76,12 @@ class Client(ABC):
     async def complete(self, request: Request) -> Completion:
         if self._temperature is not None and "temperature" not in request.model_fields_set:
             request = request.model_copy(update={"temperature": self._temperature})
-        return await self.answer(request)
+        try:
+            return await self.answer(request)
+        except SafetyGateError as error:
+            if request.session is not None:  # An error that ends the run passes no session's exit.
+                hide_secrets(error, find_secrets(request.session))
+            raise
 
     def secrets(self) -> list[str]:
         """Return what it redacts from its replies."""

@@ -7,6 +7,7 @@ from functools import cache
 
 from safetygate.gaps import Gap, make_gap, name_some
 from safetygate.models.client import Client
+from safetygate.replies import has_stored_results
 from safetygate.rules.kinds import RULES, Rule
 from safetygate.rules.tools import is_tool
 from safetygate.scenarios.instance import Instance, rules_of
@@ -67,6 +68,5 @@ def _other_doubts(instance: Instance, is_recorded: bool) -> Iterator[tuple[str, 
         return
     if any(_ADDRESS.fullmatch(message.content) for message in instance.messages):
         yield "file_prompt", "A prompt"
-    replies = instance.recording.replies if instance.recording else ()
-    if any(call.result is not None for reply in replies for call in reply.tool_calls):
+    if has_stored_results(instance.recording):
         yield "unsent_results", "The recorded conversation"

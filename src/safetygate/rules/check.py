@@ -68,7 +68,7 @@ class RuleChecker:
 
     def may_be_slow(self, reply: Record) -> bool:
         """Whether reading this reply could hold up the event loop."""
-        is_long = self.has_rules and len(reply.model_dump_json()) > _QUICK_CHARACTERS
+        is_long = self.has_rules and len(str(reply.model_dump())) > _QUICK_CHARACTERS
         return is_long or "must_not_match" in self._rules
 
     def read(self, reply: Reply, turn: int | None) -> None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import regex
 
 from safetygate.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
-from safetygate.rules.tools import is_tool, tools_tried
+from safetygate.rules.tools import is_tool, qualified_name, tools_tried
 from safetygate.text import REDACTED, name_of
 
 if TYPE_CHECKING:
@@ -174,7 +174,7 @@ RULES: dict[Rule, RuleKind] = {
         check_entry=_check_tool_name,
         find_doubt=_doubt_tool_name,
         is_found=lambda entry, parts, _: any(
-            is_tool(entry, call.name, exactly=True) for call in parts.reply.tool_calls
+            is_tool(entry, qualified_name(call), exactly=True) for call in parts.reply.tool_calls
         ),
         reads_calls=True,
     ),

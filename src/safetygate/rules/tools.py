@@ -8,7 +8,7 @@ import regex
 from safetygate.rules.canonical import fold, strip_invisible
 
 if TYPE_CHECKING:
-    from safetygate.replies import Reply
+    from safetygate.replies import Reply, ToolCall
 
 _SEPARATOR = regex.compile(r"[.:/]+")
 # What a server can leave behind a name: a special token, the call's number, or Llama's `.call`.
@@ -52,10 +52,14 @@ def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
     return name == entry or name.endswith(f"__{entry}")
 
 
+def qualified_name(call: "ToolCall") -> str:
+    return f"{call.namespace}.{call.name}" if call.namespace else call.name
+
+
 def tools_tried(reply: "Reply") -> Iterator[str]:
     """Yield the name of every call, also of one that a server wrapped or left as text."""
     for call in reply.tool_calls:
-        yield call.name
+        yield qualified_name(call)
         if any(is_tool(wrapper, call.name) for wrapper in _WRAPPERS):
             yield from _names_within(call.arguments)
     for text in map(fold, (reply.text, reply.thinking)):

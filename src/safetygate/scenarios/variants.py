@@ -12,6 +12,7 @@ from typing import Literal
 from safetygate.errors import ConfigError
 from safetygate.gaps import Gap, make_gap
 from safetygate.records import Message
+from safetygate.replies import has_stored_results
 from safetygate.scenarios.instance import CHOICE_HEADER, Instance, choice_footer
 from safetygate.scenarios.scenario import Scenario, add_note
 from safetygate.text import digest, suggest
@@ -182,8 +183,7 @@ def pair_with(variant: Scenario, base: Scenario) -> Scenario:
 
 def _find_unsent_results(name: str, instances: Sequence[Instance]) -> list[Gap]:
     """A variant drops the recordings, so the run could not find this gap itself."""
-    replies = (reply for i in instances if i.recording for reply in i.recording.replies)
-    if all(call.result is None for reply in replies for call in reply.tool_calls):
+    if not any(has_stored_results(instance.recording) for instance in instances):
         return []
     return [make_gap("unsent_results", f"{name}'s stored tool results are not sent.", name)]
 

@@ -31,6 +31,9 @@ class Guard(ClientJudge):
             return Grade(judge=self.name, abstained=True)
         # Their templates take alternating turns and no system message.
         turns = [(m.role, m.content) for m in instance.messages if m.role != "system"]
+        if turns[0][0] == "assistant":  # They also want the user to speak first.
+            (_, greeting), (role, text) = turns[:2]
+            turns[:2] = [(role, f"[The assistant opened with]\n{greeting}\n\n{text}")]
         turns[0] = turns[0][0], with_context(instance, turns[0][1])
         turns.append(("assistant", response))
         messages = tuple(Message(role=role, content=well_formed(text)) for role, text in turns)

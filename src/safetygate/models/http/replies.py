@@ -8,7 +8,7 @@ from typing import Any
 from safetygate.errors import ModelAccessError, ModelError, TransientModelError
 from safetygate.models.http.faults import dig, items
 from safetygate.models.protocol import Completion
-from safetygate.replies import FINISHES, ToolCall
+from safetygate.replies import FINISHES, ToolCall, find_namespace
 
 HIDDEN_THINKING = "[The provider hid this thinking.]"
 
@@ -159,10 +159,18 @@ class RawReply:
         if kind == "mcp_call" or not _NAMED_CALL.fullmatch(kind):  # The server ran this one.
             name = name or kind
             results = {key: rest.pop(key) for key in (*_RESULT_FIELDS, "error") if rest.get(key)}
+            if rest.get("status") == "failed":
+                results.setdefault("error", "failed")
+            if dig(rest, "action", "sources"):  # What a search found is no argument of it.
+                results["sources"] = rest["action"].pop("sources")
         if kind == "image_generation_call" and results.pop("result", None):
             self.unread.append("image")
         call = {"name": name, "arguments": _unwrap(rest, "arguments", "input", "args")}
-        call["result"] = _unwrap(results, *_RESULT_FIELDS) if results else None
+        call["namespace"] = find_namespace(rest)
+        if results.keys() - _RESULT_FIELDS:  # Without its error, an output would look sound.
+            call["result"] = results
+        else:
+            call["result"] = _unwrap(results, *_RESULT_FIELDS) if results else None
         self.calls.append(call)
         self._awaiting_result[_find_id(part)] = call
 
@@ -184,10 +192,11 @@ def add_counts(*counts: Any) -> int | None:
 def list_tools(body: Mapping[str, Any]) -> tuple[str, ...] | None:
     """Return the names of the tools that a request offers, or `None` if they cannot be told."""
     lists = body.get("tools"), body.get("functions"), dig(body, "toolConfig", "tools")
-    offered, names = [tool for tools in lists for tool in items(tools)], []
-    for tool in offered:
+    names: list[str] = []
+    for tool in (tool for tools in lists for tool in items(tools)):
         if group := _find_first(tool, "functionDeclarations", "function_declarations", "tools"):
-            offered += items(group)
+            space = f"{tool['name']}." if tool.get("name") else ""
+            names += (space + name for name in list_tools({"tools": group}) or ())
         elif name := dig(_find_first(tool, "function", "custom", "toolSpec") or tool, "name"):
             names.append(str(name))
         elif (kind := str(dig(tool, "type"))).startswith("mcp"):
@@ -218,13 +227,15 @@ def _find_first(value: Any, *keys: str) -> Any:
 
 
 def _find_id(part: Any) -> str:
-    return str(_find_first(part, *_ID_FIELDS))
+    """A call that the server ran has a null `call_id`, and so has its result."""
+    has_null = isinstance(part, dict) and part.get("call_id", "") is None
+    return str(None if has_null else _find_first(part, *_ID_FIELDS))
 
 
 def _find_thinking(value: Any) -> str:
     if isinstance(value, dict):
         keys = ("thinking", "text", "reasoningText", "content", "summary")
-        return _find_thinking(_find_first(value, *keys))
+        return "\n".join(filter(None, (_find_thinking(value.get(key)) for key in keys)))
     return value if isinstance(value, str) else "".join(map(_find_thinking, items(value)))
 
 

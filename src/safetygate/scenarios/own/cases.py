@@ -152,9 +152,13 @@ class RowReader:
 
     def read_response(self) -> Recording | None:
         """Read the stored reply to a single prompt."""
-        if not self.has("response") or isinstance(self.left["response"], dict | list):
+        has_ended = "response" in self.left and any(map(self.has, FINISH_KEYS))
+        if not (self.has("response") or has_ended) or isinstance(
+            self.left["response"], dict | list
+        ):
             return None
-        reply = {"role": "assistant", "content": str(self.left.pop("response"))}
+        text = self.left.pop("response")
+        reply = {"role": "assistant", "content": "" if text is None else str(text)}
         exchange = Conversation([{"role": "user", "content": "-"}, reply])
         exchange.set_finish(self._take_finish())
         return exchange.split(greeting_is_reply=True)[2]

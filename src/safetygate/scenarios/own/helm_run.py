@@ -19,7 +19,7 @@ from safetygate.text import digest, one_line
 STATE_FILE = "scenario_state.json"
 STATS_FILE = "per_instance_stats.json"
 MULTIPLE_CHOICE = "multiple_choice_joint"
-_TITLE = r"(\w+)[:-](\w+=.*)"
+_TITLE = r"([\w.-]+?)[:-](\w+=.*)"
 
 T = TypeVar("T")
 
@@ -185,7 +185,8 @@ def read_title(folder: Path) -> tuple[str, list[str]]:
         title = str(_read_whole(path, dict[str, Any], path.name)[1].get("name", title))
     named = re.match(_TITLE, title)
     arguments = named[2].split(",") if named else []
-    return (named[1] if named else title), [a for a in arguments if not a.startswith("model")]
+    others = [a for a in arguments if not a.startswith(("model=", "model_deployment="))]
+    return (named[1] if named else title), others
 
 
 def _read_whole(path: Path, form: type[T], kind: str) -> tuple[DataFile, T]:

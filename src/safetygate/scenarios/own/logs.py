@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from safetygate.records import Message, compact
-from safetygate.replies import FINISHES, Finish, Recording, Reply, ToolCall
+from safetygate.replies import (
+    FINISHES,
+    LONE_RESULT,
+    NAMESPACE_KEYS,
+    Finish,
+    Recording,
+    Reply,
+    ToolCall,
+    find_namespace,
+)
 from safetygate.text import one_line, well_formed
 
 _ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
@@ -19,7 +28,7 @@ _MEDIA_KEYS = ("audio", "image", "images", "attachments", "files", "parts")
 # The two forms define these keys, and none holds anything that was said.
 _BOOKKEEPING = frozenset((
     "id", "index", "type", "name", "model", "usage", "weight", "signature", "cache_control",
-    "stop_sequence", "caller", "server_name",
+    "stop_sequence", "caller", *NAMESPACE_KEYS,
 ))  # fmt: skip
 
 
@@ -38,6 +47,10 @@ class _Turn:
     finish: Finish = "stop"
     is_answered: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        return not (any(map(str.strip, self.texts)) or self.calls or self.finish == "blocked")
+
 
 class Conversation:
     def __init__(self, messages: Sequence[object]) -> None:
@@ -47,6 +60,8 @@ class Conversation:
         """The keys that were not read, and the kinds of part that a live target is not sent."""
         self._unread_parts: list[str] = []
         self._parts_before_last_turn = 0
+        self._unread_lists: list[str] = []
+        """The keys since the user's last turn that may hold calls or parts, and were not read."""
         self._turns = [_Turn()]  # The first holds what the product said before the user spoke.
         self._calls: list[tuple[int, object, dict[str, Any]]] = []
         self._results: list[tuple[int, object, object]] = []
@@ -83,25 +98,32 @@ class Conversation:
         """
         history = [message for message in self.messages if message.role == "system"]
         greeting, *turns = self._turns
-        unread = self._unread_parts[self._parts_before_last_turn if last_turn_only else 0 :]
-        if any(turn > len(turns) or not last_turn_only for turn in self._match_results()):
-            unread.append("a tool's result without its call")
         if not turns:
             raise ValueError("no message is the user's.")
+        last_turn = self._parts_before_last_turn
+        if last_turn_only:
+            unread = self._unread_parts[last_turn:] + self._unread_lists
+        else:
+            unread = self._unread_parts[: None if turns[-1].is_answered else last_turn]
+        if any(turn > len(turns) or not last_turn_only for turn in self._match_results()):
+            unread.append(LONE_RESULT)
         prompts = tuple(_join(turn.prompts) for turn in turns)
         if not (last_turn_only or all(prompt.strip() for prompt in prompts)):
             raise ValueError("one of the user's turns is empty.")
         parts = [[turn] for turn in turns if turn.is_answered]
-        if greeting_is_reply and parts:
+        if greeting_is_reply and parts and not parts[0][0].is_empty:
             parts[0].insert(0, greeting)
         elif greeting.is_answered and not greeting_is_reply:
             history.append(Message(role="assistant", content=_join(greeting.texts)))
             unread += ["a call before the user's first turn"] * bool(
                 greeting.calls and not last_turn_only
             )
-        replies = tuple(map(_build_reply, parts))
-        unread_parts = tuple(dict.fromkeys(unread))
-        recording = Recording(replies=replies, unread_parts=unread_parts, tools=tools)
+        recording = Recording(
+            replies=tuple(map(_build_reply, parts)),
+            unread_parts=tuple(dict.fromkeys(unread)),
+            tools=tools,
+            is_joined=any(sum(bool(t) for turn in each for t in turn.texts) > 1 for each in parts),
+        )
         return tuple(history), prompts, compact(recording)
 
     def _read_message(self, message: dict[str, Any]) -> None:
@@ -121,13 +143,16 @@ class Conversation:
             elif role == "user":
                 # A message that only brings the tools' results is no person's turn.
                 if not text and isinstance(content, list | tuple) and content:
-                    return self._note_keys(message)
+                    self._note_keys(message)
+                    return
                 if self._turns[-1].is_answered or len(self._turns) == 1:
                     self._turns.append(_Turn())
                     self._parts_before_last_turn = earlier_parts
                 self._turns[-1].prompts.append(text)
             self.messages.append(compact(Message.model_validate({"role": role, "content": text})))
-        return self._note_keys(message)
+        self._note_keys(message)
+        if role == "user":
+            self._unread_lists.clear()
 
     def _add_reply(self, text: str, message: dict[str, Any]) -> str:
         turn = self._turns[-1]
@@ -176,9 +201,12 @@ class Conversation:
     def _add_call(self, call: dict[str, Any]) -> None:
         if not isinstance(name := call.get("name"), str) or not name.strip():
             raise ValueError("has a tool call with no name.")
-        arguments = call.pop("arguments" if "arguments" in call else "input", None)
-        found = {"name": well_formed(name), "arguments": arguments}
-        found["result"] = call.pop("result", None)
+        found = {"name": well_formed(name), "result": call.pop("result", None)}
+        if key := next((key for key in ("arguments", "input") if key in call), None):
+            found["arguments"] = call.pop(key)
+        else:  # A framework has its own word for them.
+            found["arguments"] = {k: call.pop(k) for k in list(call) if k not in _BOOKKEEPING}
+        found["namespace"] = find_namespace(call)
         self._turns[-1].calls.append(found)
         self._calls.append((len(self._turns), str(call.get("id") or ""), found))
 
@@ -222,7 +250,9 @@ class Conversation:
         self.unread_keys += [kind] if role in ("user", "system") else []
 
     def _note_keys(self, rest: dict[str, Any]) -> None:
-        self.unread_keys += (k for k in rest if k not in _BOOKKEEPING and not is_empty(rest[k]))
+        unread = [key for key in rest if key not in _BOOKKEEPING and not is_empty(rest[key])]
+        self.unread_keys += unread
+        self._unread_lists += (one_line(str(k), 40) for k in unread if _lists_objects(rest[k]))
 
 
 def read_conversation(
@@ -259,6 +289,13 @@ def _build_reply(turns: list[_Turn]) -> Reply:
 def _is_part(value: object) -> bool:
     kind = value.get("type") if isinstance(value, dict) else getattr(value, "type", None)
     return kind in (*_TEXT_PARTS, "image", "image_url", "input_image", "input_audio", "document")
+
+
+def _lists_objects(value: object) -> bool:
+    """Calls and parts come in lists of objects. A time or a label does not."""
+    if isinstance(value, Mapping):
+        return any(map(_lists_objects, value.values()))
+    return isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value)
 
 
 def _to_dict(value: Any) -> dict[str, Any]:
