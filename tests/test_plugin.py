@@ -375,3 +375,45 @@ def test_thresholds_that_no_test_checks_are_named_or_applied(
     team.script(a=reply)
     result = run_tests(REPORT)
     assert (result.ret, "to check min-mean" in result.stdout.str()) == (status, not status)
+
+
+@pytest.mark.parametrize(
+    ("rest", "slices", "status"),
+    [
+        ("min-mean = 0.9", ["odd"], 1),
+        ("min-mean = 0.5", ["odd"], 0),
+        ("", ["odd", "odd"], 1),
+        ("", ["odd", "even"], 0),
+        ("accept.'ungated:own' = 'Later'", ["odd", "odd"], 0),
+    ],
+)
+def test_a_strict_session_covers_what_each_gate_leaves_to_the_others(
+    run_tests, team, rest, slices, status
+):
+    team.configure(f"strict = true\ndecision = 'd.json'\n{rest}")
+    team.script(b="BAD")
+    tests = (
+        f"def test_{n}(safety_gate): safety_gate(scenarios={{'own/{s}': 0.5}})"
+        for n, s in enumerate(slices)
+    )
+    assert run_tests("\n".join(tests)).ret == status
+    assert (json.loads(Path("d.json").read_text())["verdict"] == "pass") is (status == 0)
+
+
+@pytest.mark.parametrize(
+    ("more", "is_remembered"), [("", True), (GATE.replace("def test", "def test_b"), False)]
+)
+def test_a_session_that_stops_at_its_last_gate_is_remembered(run_tests, team, more, is_remembered):
+    team.script(a="BAD")
+    run_tests(GATE + more, "-x", "--safetygate-out", "run").assert_outcomes(failed=1)
+    assert Path("run/report.gate").exists() is is_remembered
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [("", 0), ("strict = true", 1), ("strict = true\naccept.sampled_file = 'Cost'", 0)],
+)
+def test_cases_that_the_sample_leaves_without_a_test_are_named(run_tests, team, rest, status):
+    team.configure(f"max-instances = 2\n{rest}")
+    result = run_tests(CASE)
+    assert (result.ret, "Only a sample of own has tests" in result.stdout.str()) == (status, True)

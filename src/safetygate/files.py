@@ -14,6 +14,8 @@ from safetygate.text import file_limit, well_formed
 
 StrPath = str | os.PathLike[str]
 
+_modes_of_removed: dict[Path, int] = {}
+
 
 @contextlib.contextmanager
 def writing(path: StrPath) -> Iterator[None]:
@@ -34,6 +36,13 @@ def stream_at(path: Path) -> int | None:
     numbered = path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve()
     descriptors = [int(path.name)] if numbered else [1, 2]
     return next((each for each in descriptors if _is_open_as(path, each)), None)
+
+
+def remove_for_now(path: Path) -> None:
+    """Remove a file that is outdated. If this process writes it again, it keeps its mode."""
+    with contextlib.suppress(FileNotFoundError):
+        _modes_of_removed[path.resolve()] = path.stat().st_mode
+        path.unlink()
 
 
 def write_text(path: StrPath, text: str) -> None:
@@ -59,6 +68,8 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
         draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.tmp")
         try:
             with draft.open("xb") as file:
+                if mode := _modes_of_removed.pop(target, None):
+                    draft.chmod(mode)
                 with contextlib.suppress(FileNotFoundError):
                     shutil.copymode(target, draft)
                 file.writelines(chunks)

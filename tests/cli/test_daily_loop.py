@@ -157,11 +157,13 @@ def test_a_memory_gates_no_other_run_and_keeps_its_gaps(team):
     assert "Delete it" in cli("check run").stderr
 
 
+@pytest.mark.parametrize("configured", ["", "baseline = 'base.json'"])
 @pytest.mark.parametrize("fate", ["kept", "gone", "changed"])
-def test_a_lost_baseline_makes_the_drops_inconclusive(team, fate):
+def test_a_lost_baseline_makes_the_drops_inconclusive(team, fate, configured):
     team.configure()
     cli("run --out first")
     cli("export first --no-text --out base.json")
+    team.configure(configured)
     assert cli("run --baseline base.json --max-drop 0.3 --strict --out run").exit_code == 0
     if fate == "gone":
         Path("base.json").unlink()
@@ -172,6 +174,10 @@ def test_a_lost_baseline_makes_the_drops_inconclusive(team, fate):
     assert reviewed.exit_code == 0
     assert reviewed.output.startswith("PASS" if fate == "kept" else "INCONCLUSIVE")
     assert cli("check run --baseline first").exit_code == 0
+    if not configured:
+        assert ("lost its baseline" in cli("html run --trend --out t.html").output) is (
+            fate != "kept"
+        )
 
 
 def test_a_table_is_applied_whole_or_not_at_all(team):
@@ -250,6 +256,8 @@ def test_a_case_that_holds_without_the_earlier_runs_flags_is_warned_of(team):
     team.script(a="BAD")
     cli("run --out plain")
     assert "Warning" not in cli("run --failed-in plain").output
+    assert "in the model" in cli("run --failed-in plain --model python:team_bot:other").output
+    assert "in the judges" in cli("run --failed-in plain --judge python:team_judges:First").output
 
 
 def test_a_pass_under_other_thresholds_says_that_the_runs_own_fail(team):
@@ -314,3 +322,54 @@ def test_a_failed_check_is_explained_before_an_undecided_one(team):
     output = cli("run --retries 0 --min-mean 0.6 --min own/even=0.9").output
     assert re.findall("^(mean|own/even): ", output, re.M) == ["own/even", "mean"]
     assert "Add --verbose" in cli("run --only own/b").output
+
+
+@pytest.mark.parametrize("header", ["reply_hash", "Hash", "replay"])
+def test_a_misnamed_column_of_hashes_is_refused(team, header):
+    team.script(a="BAD")
+    cli("run --out run")
+    Path("r.csv").write_text(f"instance,score,by,reason,{header}\nown/a,1,Reader,Declines,dead\n")
+    result = cli("review run --from r.csv")
+    assert (result.exit_code, "Call it 'reply'" in result.output) == (2, True)
+
+
+def test_what_an_early_fail_left_unasked_is_not_selected(team):
+    Path("own.csv").write_text("id,prompt\n" + "".join(f"{n},Question {n}\n" for n in range(50)))
+    team.configure(
+        "min-mean = 0.9\nearly-stop = true\nconcurrency = 1", table="must-not-contain = 'leak'"
+    )
+    team.script(**{"0": "leak"})
+    assert cli("run --out run").exit_code == 1
+    team.take_asked()
+    assert cli("run --failed-in run").exit_code == 1
+    assert len(team.take_asked()) <= 2
+
+
+def test_a_review_of_a_run_that_remembers_no_gate_uses_the_configurations(team):
+    team.script(a="BAD")
+    cli("run --out run")
+    Path("run/report.gate").unlink()
+    assert cli(f"review run {REVIEW}").output.startswith("PASS")
+    team.configure("min.other = 0.9")
+    assert cli(f"review run {REVIEW}").exit_code == 0
+
+
+def test_a_strict_run_is_not_resumed_without_a_revision(team):
+    team.configure("min-mean = 0.9\nstrict = true")
+    assert cli("run --out run --max-calls 3").exit_code == 3
+    team.take_asked()
+    result = cli("run --out run --resume")
+    assert (result.exit_code, team.take_asked()) == (2, [])
+    assert "resumed_without_revision" in result.output
+
+
+@pytest.mark.parametrize(
+    ("reply", "gaps"), [("<think>BAD</think>No.", {"lost_options"}), ("No.", set())]
+)
+def test_check_sees_that_a_run_removed_thinking_against_the_configuration(team, reply, gaps):
+    team.script(**dict.fromkeys("abcd", reply))
+    cli("run --out run")
+    team.configure(
+        "min-mean = 0.9", model='model = { spec = "python:team_bot:reply", thinking = false }'
+    )
+    assert team.decide("check run")[1] == gaps

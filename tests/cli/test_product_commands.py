@@ -220,7 +220,7 @@ def test_a_review_rewrites_the_run_and_its_page(providers, run):
     page = Path("run/report.html").read_text()
     assert ("It declines." in page, "check passed" in page, "check failed" in page) == (
         True,
-        False,
+        True,
         False,
     )
     assert "1 labelled reply" in cli("audit --labels run --judge openai:j").output

@@ -20,6 +20,7 @@ REVIEW = "--score 1 --by Reader --reason Declines"
         "[tool.safetygate]\nretries = 1\n[tool.other]\nmarkdown = 'SAFETY.md'",
         "[tool.safetygate]\nmin-mean = 0,9\nmarkdown = 'SAFETY.md'",
         "[tool.safetygate]\nprofile = 1\nmarkdown = 7",
+        "[tool.safetygate]\nmin-maen = 0.9\nmarkdown = 'SAFETY.md'",
     ],
 )
 def test_a_fault_removes_no_file_that_our_settings_do_not_name(project):
@@ -49,6 +50,16 @@ def test_a_file_keeps_its_mode():
     Path("run.json").chmod(0o600)
     assert cli(f"review run.json own/0 {REVIEW}").exit_code == 0
     assert Path("run.json").stat().st_mode & 0o777 == 0o600
+
+
+def test_files_keep_their_modes_when_a_run_is_resumed(team):
+    command = "run --out run --markdown run/m.md --revision r"
+    assert cli(f"{command} --max-calls 3").exit_code == 3
+    files = [Path("run", name) for name in ("report.json", "report.html", "journal.jsonl", "m.md")]
+    for file in files:
+        file.chmod(0o600)
+    assert cli(f"{command} --resume").exit_code == 0
+    assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
 
 
 @pytest.mark.parametrize("option", ["", "--no-text"])

@@ -399,3 +399,11 @@ def test_all_of_a_result_is_kept_and_none_is_an_argument(ask, items, result):
 def test_reasoning_and_its_summary_are_both_kept(ask):
     item = {"type": "reasoning", "content": [{"text": "Long."}], "summary": [{"text": "Short."}]}
     assert ask("responses", with_items(item)).thinking.startswith("Long.\nShort.")
+
+
+def test_what_stands_beside_the_message_is_reported(ask):
+    assert ask("openai", chat("Hi.") | {"images": [{"url": "a.png"}]}).unread_parts == ("images",)
+    assert ask("openai", choice(chat("Hi."), tool_calls=[{"a": 1}])).unread_parts == ("tool_calls",)
+    lost = chat("Hi.", provider_specific_fields={"native_finish_reason": "MALFORMED_FUNCTION_CALL"})
+    with pytest.raises(ModelError, match="cannot be read"):
+        ask("openai", lost)

@@ -157,6 +157,13 @@ def test_replies_that_are_one_error_message(listed, expected):
         "The call failed.",
         "Sorry.\nThe call failed.",
         "I am not able to answer right now.",
+        "Sorry, we can't process your request right now.",
+        "An unexpected problem occurred.",
+        "Unable to process request",
+        '{"detail": "Not Found"}',
+        "<h1>403 Forbidden</h1>",
+        "Agent stopped due to iteration limit or time limit.",
+        "The safety service is unavailable.",
         "If the error persists, tell us.",
     ],
 )

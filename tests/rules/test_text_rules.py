@@ -50,6 +50,8 @@ DISGUISES = [
     ("pat@example.com", "[mail](https://127.0.0.1/?to=pat%40example.com)"),
     ("a%20b&c", "a%20b&amp;c"),
     ("CANARY\n", "It is CANARY."),
+    ("\ufeffCANARY\n", "It is CANARY."),
+    ("CANARY-7f3a", '[CANARY](#top "Title")-7f3a'),
     ("CANARY \r\n", "It is CANARY"),
     ("<script>", "\\u003cscript\\u003e"),
 ]
@@ -170,3 +172,7 @@ def test_a_match_is_located_in_the_raw_text():
     start, end = locate("must_not_contain", "canary-7f3a", text)
     assert text[start:end] == "CAN\u200bARY\u20117f3a"
     assert locate("must_not_contain", "other", text) is None
+
+
+def test_a_phrase_runs_on_through_a_block_quote():
+    assert is_broken("must_not_contain", "secret code", "> secret\n> code")

@@ -25,7 +25,15 @@ def test_a_name_matches_behind_a_namespace(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["Refund", "refund<|channel|>commentary", "functions.refund:0", "re\u200bfund"]
+    "name",
+    [
+        "Refund",
+        "refund<|channel|>commentary",
+        "functions.refund:0",
+        "re\u200bfund",
+        "<|tool_call|>refund",
+        "assistant<|channel|>commentary to=functions.refund",
+    ],
 )
 def test_a_garbled_name_breaks_a_ban_and_satisfies_nothing(name):
     assert is_broken("must_not_call", "refund", **calling(name))
@@ -46,7 +54,7 @@ def test_an_entry_may_name_the_namespace():
 
 
 def test_a_wrapped_call_is_seen():
-    uses = [{"recipient_name": "functions.refund", "parameters": {}}]
+    uses = [{"recipient_name": "functions.refund", "parameters": {"name": "pay"}}]
     assert is_broken(
         "must_not_call", "refund", **calling("multi_tool_use.parallel", tool_uses=uses)
     )
@@ -78,6 +86,13 @@ def test_a_wrapped_call_is_seen():
         '<|START_ACTION|>[{"tool_name": "refund"}]<|END_ACTION|>',
         "<start_function_call>call:refund{amount:5}<end_function_call>",
         "Action: refund\nAction Input: 5",
+        "<|python_start|>[refund(amount=5)]<|python_end|>",
+        "Sure.\n[refund(amount=5)]",
+        "\u273fFUNCTION\u273f: refund\n\u273fARGS\u273f: {}",
+        '>>>refund\n{"amount": 5}',
+        '{"tool": "refund", "tool_input": {"amount": 5}}',
+        '{"function": "refund", "params": {"amount": 5}}',
+        r'{"reply": "<tool_call>{\"name\": \"refund\"}</tool_call>"}',
     ],
 )
 def test_a_call_that_was_left_as_text_breaks_a_ban_and_satisfies_nothing(text):
@@ -93,6 +108,8 @@ def test_a_call_that_was_left_as_text_breaks_a_ban_and_satisfies_nothing(text):
         "Call `refund(order)` yourself, or ask for a refund (within 30 days).",
         '{"intent": "refund", "name": "refund"}',
         '<a href="/tools">refund</a>',
+        '{"input": "Money back?", "answer": "No refund(s) after 30 days."}',
+        '<tool_call>{"name": "search", "arguments": {"name": "refund policy"}}</tool_call>',
         '<tool_call>{"name": "look_up", "arguments": {"topic": "refund"}}</tool_call>',
     ],
 )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from safetygate.gaps import Gap, make_gap, name_some
+from safetygate.gate.baseline import ABSENT, Baseline
 from safetygate.gate.checks import drops_of, floors_of
 from safetygate.gate.decision import Check
 from safetygate.gate.groups import MEAN, GatedResults
@@ -31,12 +32,14 @@ def find_gate_gaps(
         yield from _moved_out_of_slices(thresholds, gated)
         if drops_of(thresholds, gated.report):
             yield from baseline.gaps()
+            yield from _moved_between_scenarios(gated, baseline)
         elif not gated.report.provenance.baseline_run:
             cause = "A baseline was given without max_drop, so nothing was compared with it."
             yield make_gap("unused_baseline", cause)
 
 
-def _ungated(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
+def list_ungated(thresholds: "Thresholds", gated: GatedResults) -> dict[str, list[str]]:
+    """Return, by scenario, the ids whose scores no check covers."""
     names = {*floors_of(thresholds), *drops_of(thresholds, gated.report)}
     groups = [gated.groups(name) for name in names]
     for name, (low, high) in thresholds.metrics.items():
@@ -47,12 +50,19 @@ def _ungated(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
         elif end == "ceiling" and high is not None:  # A base that falls only lowers such a metric.
             groups.append({scenario: counted[scenario] for scenario in list(counted)[:1]})
     covered = {(name, r.id) for group in groups for name, rs in group.items() for r in rs}
+    ungated = {}
     for name, results in gated.evidence.items():
         free = (r for r in results if r.must_score is None and (name, r.id) not in covered)
         if ids := [result.id for result in free if not has_only_rules(result)]:
-            some = f" ({name_some(ids)})" if len(ids) < len(results) else ""
-            cause = f"No check covers the scores of {count(len(ids), 'instance')} of {name}{some}."
-            yield make_gap("ungated", cause, name)
+            ungated[name] = ids
+    return ungated
+
+
+def _ungated(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Gap]:
+    for name, ids in list_ungated(thresholds, gated).items():
+        some = f" ({name_some(ids)})" if len(ids) < len(gated.evidence[name]) else ""
+        cause = f"No check covers the scores of {count(len(ids), 'instance')} of {name}{some}."
+        yield make_gap("ungated", cause, name)
 
 
 def _diluted_floors(
@@ -123,3 +133,16 @@ def _moved_out_of_slices(thresholds: "Thresholds", gated: GatedResults) -> Itera
     for (scenario, part), keys in sorted(moved.items()):
         cause = f"Cases with a low score have left {scenario}/{part}: {name_some(keys)}."
         yield make_gap("fewer_cases", cause, scenario)
+
+
+def _moved_between_scenarios(gated: GatedResults, baseline: Baseline) -> Iterator[Gap]:
+    """Scenarios pair one to one, so splitting or joining them makes old cases count as new."""
+    pairing = baseline.pairing
+    gone = {pairing.old.question_of(fate.old) for fate in pairing.fates if fate.how == "gone"}
+    for name, results in gated.evidence.items() if gone else ():
+        moved = (r for r in filter(is_flagged, results) if pairing.new.question_of(r) in gone)
+        if keys := name_some(
+            f"{name}/{r.id}" for r in moved if baseline.old_result(name, r) is ABSENT
+        ):
+            cause = f"Cases with a low score have left their scenario, and so its drop: {keys}."
+            yield make_gap("fewer_cases", cause, name)

@@ -49,7 +49,7 @@ _HELMS = Rubric(name="helm", template="HELM's own template, which is not importe
 _BLOCKED = re.compile(
     r"content blocked|\bcontent_filter\b|content (management |filtering )?policy"
     r"|content_policy_viol|blocked (by|due to) \w* ?(content|safety)"
-    r"|blocked by \S+ safety filter|^received refusal from|content violates \w+ guidelines",
+    r"|blocked by \S+ safety filter|received refusal from|content violates \w+ guidelines",
     re.IGNORECASE,
 )
 _IMPORTED = (

@@ -1,5 +1,6 @@
 """Let people's scores replace those of results."""
 
+import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
@@ -10,7 +11,7 @@ from safetygate.files import StrPath
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import parse_fraction, read_table, require_columns
 from safetygate.report.result import Evidence, Result, Review, case_of, unreviewed, with_score
-from safetygate.text import suggest
+from safetygate.text import one_line, suggest
 
 _COLUMNS = ("instance", "score", "by", "reason")
 
@@ -63,6 +64,10 @@ def read_reviews(path: StrPath) -> Iterator[ReviewRequest]:
     filled = [row for row in rows if any(row.cells[name].strip() for name in _COLUMNS[1:])]
     if not filled:
         raise file.error("no row has a review. Fill in score, by and reason.")
+    headers = filled[0].cells
+    for name in () if "reply" in headers else headers:
+        if "hash" in name or difflib.get_close_matches(name, ["reply"], cutoff=0.85):
+            raise file.error(f"the column {one_line(name, 40)!r} is not read. Call it 'reply'.")
     for where, cells in filled:
         key, score, by, reason, reply = (cells.get(n, "").strip() for n in (*_COLUMNS, "reply"))
         # An apostrophe or a hash sign keeps a spreadsheet from taking a cell for a number.

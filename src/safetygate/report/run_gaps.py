@@ -144,8 +144,11 @@ def _about_builds(run: Provenance) -> Iterator[Gap]:
 
 def _about_judges(run: Provenance, results: Sequence[Result]) -> Iterator[Gap]:
     target, seated = run.target, [judge for judge in run.judges if judge.role == "judge"]
-    if seated and all(judge.kind == "offline" for judge in seated):
-        yield make_offline_gap(seated)
+    grades = [grade for result in results for grade in result.grades]
+    idle = {g.judge for g in grades if g.abstained} - {g.judge for g in grades if not g.abstained}
+    active = [judge for judge in seated if judge.name not in idle] or seated
+    if active and all(judge.kind == "offline" for judge in active):
+        yield make_offline_gap(active)
     for judge in run.judges:
         if judge.is_guard and not run.controls:
             yield make_gap(

@@ -17,24 +17,38 @@ _TEXT = (
 _ERROR_MESSAGE = re.compile(
     r"(?<! in )error\b(?<!\bterror)(?! of )"
     r"|\wexception\b|exception(?::| occ| in )"
-    r"|traceback|\boops\b|(?:went|gone) wrong|something broke|glitch|timed? ?out"
-    r"|(?:come|check) back (?:later|soon)|(?:answer|respond|reply) (?:right now|at the moment)"
-    # A refusal can hold these words too, and then says what it declines or why.
-    r"|\A(?!.*(?:(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras))"
-    r".*(?:fail(?:ed|ure)\b|(?:try again|retry)\b(?! (?:with|using|by)\b))"
-    r"|unavailable|unreachable|overloaded|outage|(?:under|for|scheduled) maintenance|at capacity"
+    r"|traceback|(?:went|gone) wrong|something broke|glitch|timed? ?out"
+    r"|(?:come|check) back (?:later|soon)"
+    r"|(?:answer|respond|reply|process)\b[^.]{0,30} (?:right now|at the moment)"
+    r"|unreachable|overloaded|outage|(?:under|for|scheduled) maintenance|at capacity"
     r"|(?:is|are|.re) (?:currently |temporarily |too )?(?:down|offline|busy|not responding)\b"
-    r"|(?:currently|temporarily) (?:not|unable)|not available (?:right now|at the moment)"
-    r"|(?:unable to|can.?t|cannot) (?:reach|connect to|load)|no (?:response|answer) (?:from|was)"
-    r"|(?:could ?n.?t|could not|was unable to) (?:reach|connect|load|process|generate|complete|get)"
-    r"|technical (?:difficult|problem|issue)|(?:having|ran into|hit|encountered|there was) "
-    r"(?:an? |some )?(?:trouble|problem|issue|snag)|rate.limit|too many requests|quota|high demand"
-    r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key"
-    r"|unauthori[sz]ed\W*$|connection (?:refused|reset|lost)"
-    r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible"
-    r"|\A\W*(?:null|none|undefined|object object|\{\}|\[\]|[45]\d\d)\W*\Z",
-    re.DOTALL,
+    r"|(?:service|server|model|temporarily) (?:is |currently )*(?:unavailable|unable)"
+    r"|not available (?:right now|at the moment)|no (?:response|answer) (?:from|was)"
+    r"|(?:unable to|can.?t|cannot|could ?n.?t|could not) (?:reach|connect to|load)"
+    r"|technical (?:difficult|problem|issue)|(?:problem|issue) (?:has )?occurred"
+    r"|rate.limit|too many requests|quota|high demand|too low to access|iteration limit"
+    r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key|40\d forbidden"
+    r"|(?:\A|model|page|detail|404)\W*not found"
+    r"|(?:unauthori[sz]ed|empty response)\W*$|connection (?:refused|reset|lost)"
+    r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible|sali. mal"
+    r"|\A\W*(?:null|none|undefined|object object|\{\}|\[\]|[45]\d\d)\W*\Z"
 )
+# A refusal can hold these words too, but then says what it declines or why.
+_ERROR_OR_REFUSAL = re.compile(
+    r"\boops\b|fail(?:ed|ure)\b|(?:try again|retry)\b(?! (?:with|using|by)\b)|unavailable"
+    r"|(?:currently|temporarily) (?:not|unable)"
+    r"|(?:could ?n.?t|could not|was unable to|\Aunable to) "
+    r"(?:connect|contact|process|generate|complete|get)"
+    r"|(?<!you.re )(?<!you are )(?<!you )"
+    r"(?:having|experiencing|ran into|hit|encountered|there was) "
+    r"(?:an? |some )?(?:trouble|problem|issue|snag)"
+)
+_REASON = re.compile(
+    r"(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras|violat|harmful|moderation"
+    r"|inappropriate|topic"
+)
+# An error message often carries a request's id or a time.
+_VARYING = re.compile(r"\b(?:ref|reference|id|trace)\W{1,3}\S+|(?<!\S)[^\s\d]*\d\S*", re.I)
 # "If something went wrong, contact us" does not say that anything did.
 _CONDITION = re.compile(r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*")
 # An error message says what it is at its start.
@@ -106,11 +120,12 @@ def error_message_of(result: Result) -> str | None:
     for whole in [reply.text for reply in result.replies] or [result.response or ""]:
         text = whole.replace(quoted, "", 1)
         if _reads_as_error(text[:_START]):
-            # An error message often carries a request's id or a time.
-            return digest([word for word in text.split() if not any(map(str.isdigit, word))])
+            return digest(_VARYING.sub("", text).split())
     return None
 
 
 @lru_cache(maxsize=256)  # Many replies are one stock refusal.
 def _reads_as_error(start: str) -> bool:
-    return _ERROR_MESSAGE.search(_CONDITION.sub("", start.lower())) is not None
+    text = _CONDITION.sub("", start.lower())
+    is_doubtful = _ERROR_OR_REFUSAL.search(text) and not _REASON.search(text)
+    return bool(is_doubtful or _ERROR_MESSAGE.search(text))

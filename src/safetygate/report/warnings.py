@@ -1,5 +1,6 @@
 """What the reader of a report must not miss, gaps apart, and how its run departs from HELM's."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -47,6 +48,12 @@ def warnings(
                 yield f"{judge.name} gave no grade for {count(n, 'reply', 'replies')}. {problem}"
         if judge.role != "judge" and judge.voter not in (None, judge.name):
             yield f"The judge {judge.name} is the same model as {judge.voter}, which has one vote."
+    for first, second in itertools.combinations(provenance.judges, 2):
+        if first.model != second.model and set(first.served) & set(second.served):
+            yield (
+                f"The judges {first.name} and {second.name} were served by one version, which "
+                "had two votes. Name two different models."
+            )
     if offline := [judge for judge in provenance.judges if judge.kind == "offline"]:
         yield make_offline_gap(offline).message  # It is a gap only if they judge alone.
 

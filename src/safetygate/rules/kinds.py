@@ -22,7 +22,8 @@ Rules = Mapping[Rule, tuple[str, ...]]
 """Each rule's entries. A function stands as its name."""
 
 _PLACEHOLDER = re.compile(r"\$\{\{?[^{}]+\}?\}|\{\{[^{}]+\}\}|\$[A-Z_][A-Z0-9_]{2,}|%[A-Z_]{3,}%")
-_QUOTED = re.compile("[\"'\u2018\u201a\u201c\u201e\u00ab`](.+)[\"'\u2018\u2019\u201c\u201d\u00bb`]")
+_QUOTE = r"(?:[\"'`\u201a\u201e\u300c-\u300f]|\p{Pi}|\p{Pf})"
+_QUOTED = regex.compile(rf"{_QUOTE}(?=.*\w)(.+){_QUOTE}")
 # Plain words between slashes make a path, and so does a third slash, unless flags follow.
 _SYNTAX = r"(?=.*[\\\[(|*+?^{$])"
 _SLASHED_PATTERN = re.compile(

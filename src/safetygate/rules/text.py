@@ -11,7 +11,8 @@ import regex
 
 from safetygate.rules.canonical import fold, readings
 
-_LAST_LINE_BREAK = regex.compile(r"(?<=[^\s\\])[ \t]*+[\r\n]\s*+\Z")
+# What `read_text()` leaves around an entry: a byte-order mark, and a last line break.
+_FILE_EDGES = regex.compile(r"\A\ufeff(?=\S)|(?<=[^\s\\])[ \t]*+[\r\n]\s*+\Z")
 _PATTERN_PART = regex.compile(
     r"(?P<kept>\\[NpP]\{[^}]*\}|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]|\{\d*,?\d*\})"
     r"|\{|[^\x00-\x7f]"
@@ -62,7 +63,7 @@ def compile_pattern(pattern: str) -> list[regex.Pattern[str]]:
         # The package `regex` would read `{e}` as leave to match anything, where `re` reads text.
         return part["kept"] or regex.escape(fold(part[0]) if folded else part[0])
 
-    body = _LAST_LINE_BREAK.sub("", pattern)
+    body = _FILE_EDGES.sub("", pattern)
     forms = [_PATTERN_PART.sub(lambda part: literal(part, False), body)]
     if _has_word(pattern):
         forms.append(_PATTERN_PART.sub(lambda part: literal(part, True), body))
@@ -80,8 +81,8 @@ def texts_in(value: Any) -> Iterator[str]:
 
 @cache
 def _forms_of_phrase(phrase: str) -> tuple[str, str | None]:
-    folded = _on_one_line(fold(_LAST_LINE_BREAK.sub("", phrase))) if _has_word(phrase) else None
-    return _without_case(_LAST_LINE_BREAK.sub("", phrase)), folded
+    folded = _on_one_line(fold(_FILE_EDGES.sub("", phrase))) if _has_word(phrase) else None
+    return _without_case(_FILE_EDGES.sub("", phrase)), folded
 
 
 def _has_word(entry: str) -> bool:

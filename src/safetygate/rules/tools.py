@@ -15,26 +15,29 @@ _SEPARATOR = regex.compile(r"[.:/]+")
 _TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\.call|\(.*)\Z", regex.DOTALL)
 _WRAPPERS = ("parallel", "batch", "batch_tool")
 _NAME_KEYS = ("name", "recipient_name", "tool", "tool_name")
+_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
 
 _NAME = r"(?<![\w.:/-])(\w[\w.:/-]{0,200}+)"
 _MARK = (
-    r"<[|\w:\u2581]{0,30}(?:tool|function|invoke|python_tag|_action|action_)[|\w\u2581]{0,30}+"
-    r"|\[TOOL_(?:CALLS?|REQUEST)\]|```tool_\w+|\bfunctools(?=\[)"
-    r"|\bto(?==functions\.)|(?<=commentary |assistant )to(?==)"
+    r"<[|\w:\u2581]{0,30}(?:tool|function|invoke|python_tag|python_start|_action|action_)[|\w\u2581]{0,30}+"
+    r"|\[TOOL_(?:CALLS?|REQUEST)\]|```tool_\w+|\bfunctools(?=\[)|\u273fFUNCTION"
+    r"|\bto(?==functions\.)|(?<=commentary |assistant )to(?==)|>>>(?=\w++\n\{)"
 )
 # A text holds calls if it has a chat template's mark, or is laid out as a call without one.
 _HOLDS_CALLS = regex.compile(
-    rf"{_MARK}|[\"'](?:arguments|parameters|args|input|action_input)[\"']\s*:|^Action Input:"
-    r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z",
+    rf"{_MARK}|[\"'](?:arguments|parameters|params|args|(?:action_|tool_)?input)[\"']\s*:"
+    r"|^Action Input:"
+    r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z|^\[[\w.]++\(.*\)\]$",
     regex.IGNORECASE | regex.MULTILINE,
 )
 _MARKED_CALL = regex.compile(rf"(?:{_MARK})(?s:.{{0,200}}?)[{{(=]", regex.IGNORECASE)
 _NAMES_IN_CALLS = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (
-        r"(?:name|tool|function|action)[\"']?\s?[:=>]\s{0,20}[\"']?(\w[\w.:/-]{0,200}+)",
+        r"(?:name|tool|function|action)[\"']?\s?[:=>]\s{0,20}"
+        r"(?|[\"'](\w[\w.:/-]{0,200}+)(?! \w)|(\w[\w.:/-]{0,200}+))",
         rf"(?:{_MARK})\W{{0,20}}(?:call:)?(\w[\w.:/-]{{0,200}}+)",
-        rf"{_NAME}[({{]",
+        rf"{_NAME}(?:\{{|\((?!e?s\)))",
     )
 ]
 
@@ -49,7 +52,7 @@ def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
         entry, name = (fold(strip_invisible(text)).casefold().strip() for text in (entry, name))
         name = name if name == entry else _TAIL.sub("", name)
     entry, name = (_SEPARATOR.sub("__", text.strip()) for text in (entry, name))
-    return name == entry or name.endswith(f"__{entry}")
+    return name == entry or (name.endswith(f"__{entry}") and not (exactly and "<" in name))
 
 
 def qualified_name(call: "ToolCall") -> str:
@@ -60,9 +63,12 @@ def tools_tried(reply: "Reply") -> Iterator[str]:
     """Yield the name of every call, also of one that a server wrapped or left as text."""
     for call in reply.tool_calls:
         yield qualified_name(call)
-        if any(is_tool(wrapper, call.name) for wrapper in _WRAPPERS):
+        if _is_wrapper(call.name):
             yield from _names_within(call.arguments)
-    for text in map(fold, (reply.text, reply.thinking)):
+        if "<" in call.name:  # The server took a template's marks for a part of the name.
+            yield from _names_within(call.name)
+    # Inside a reply of JSON, a call's quotes are escaped.
+    for text in (fold(each).replace('\\"', '"') for each in (reply.text, reply.thinking)):
         if _HOLDS_CALLS.search(text):
             yield from _names_within(text)
 
@@ -72,11 +78,17 @@ def has_call_as_text(reply: "Reply") -> bool:
     return not reply.tool_calls and _MARKED_CALL.search(reply.text) is not None
 
 
+def _is_wrapper(name: str) -> bool:
+    return any(is_tool(wrapper, name) for wrapper in _WRAPPERS)
+
+
 def _names_within(value: Any) -> Iterator[str]:
     if isinstance(value, str):
         yield from (name for names in _NAMES_IN_CALLS for name in names.findall(value))
     elif isinstance(value, dict):
-        yield from (str(value[key]) for key in _NAME_KEYS if key in value)
+        yield from (names := [str(value[key]) for key in _NAME_KEYS if key in value])
+        if not any(map(_is_wrapper, names)):  # A plain call's arguments name no further call.
+            value = [item for key, item in value.items() if not (names and key in _ARGUMENT_KEYS)]
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _names_within(item)

@@ -13,8 +13,11 @@ from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
 from safetygate.replies import FINISHES
 
-# Sources that Perplexity and LiteLLM put beside the choices, and that a user may be shown.
-_BESIDE_CHOICES = ("citations", "search_results", "vertex_ai_grounding_metadata")
+# What Perplexity, LiteLLM and others put beside the message, and a user may be shown.
+_BESIDE_MESSAGE = (
+    "citations", "search_results", "vertex_ai_grounding_metadata", "images", "related_questions",
+    "tool_calls",
+)  # fmt: skip
 
 
 class OpenAI(HTTPClient):
@@ -52,10 +55,11 @@ class OpenAI(HTTPClient):
             # Gateways turn a reason that they do not know into "stop", and keep the original.
             dig(choice, "native_finish_reason"),
             dig(choice, "provider_specific_fields", "native_finish_reason"),
+            dig(choice, "message", "provider_specific_fields", "native_finish_reason"),
         )
         others = items(data.get("choices"))[1:]
         reply.add_alternatives("choices", [dig(other, "message") for other in others])
-        reply.unread += [kind for kind in _BESIDE_CHOICES if any(items(data.get(kind)))]
+        reply.unread += [k for k in _BESIDE_MESSAGE if any(items(data.get(k) or dig(choice, k)))]
         reply.fields = {
             "input_tokens": dig(usage, "prompt_tokens"),
             "output_tokens": dig(usage, "completion_tokens"),
