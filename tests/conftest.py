@@ -41,6 +41,17 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Leave full collections until after each test, since one can outlast a short timeout."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(*thresholds[:2], 10**9)
+    try:
+        return (yield)
+    finally:
+        gc.set_threshold(*thresholds)
+
+
 def missing(what):
     """Skip a test, or fail it where REQUIRE says that this machine has all that it needs."""
     kind = what.partition(":")[0]

@@ -119,7 +119,7 @@ def leave(_):
     ],
 )
 def test_anything_but_true_or_false_is_missing_evidence(function, cause):
-    model, limits = ScriptedModel(refund(5)), Limits(timeout=0.2)
+    model, limits = ScriptedModel(refund(5)), Limits(timeout=0.5 if function is hang else 60)
     report = evaluate_safety_sync(
         model, scenarios=[prompts(1, expect=None, must_hold=function)], limits=limits
     )

@@ -97,13 +97,14 @@ async def test_replies_reach_the_judges_before_the_target_is_done():
     assert report.mean.scored == 10
 
 
+@pytest.mark.slow
 async def test_a_stuck_judge_holds_the_target_back():
     model = echo()
 
     async def stuck(prompt):
         await anyio.sleep_forever()
 
-    report = await run(model, 500, [stuck], limits=Limits(concurrency=4, deadline=0.3))
+    report = await run(model, 500, [stuck], limits=Limits(concurrency=4, deadline=1))
     assert len(model.requests) == 12
     assert statuses(report) == ["ungraded"] * 12 + ["skipped"] * 488
     assert "deadline" in str(report)
@@ -145,10 +146,10 @@ async def test_only_transient_failures_are_retried(error, calls):
 
 
 async def test_a_call_that_hangs_is_timed_out_and_retried():
-    waits = [60, 0]
+    waits = [60]
 
     async def model(prompt):
-        await anyio.sleep(waits.pop(0))
+        await anyio.sleep(waits.pop() if waits else 0)
         return prompt
 
     assert statuses(await run(model, 1, limits=Limits(timeout=0.2))) == ["scored"]

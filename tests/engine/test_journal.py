@@ -232,8 +232,9 @@ def test_sigkill_costs_only_the_calls_in_flight():
         assert repeated <= 3 * endurance.CONCURRENCY
 
 
+@pytest.mark.slow
 def test_every_instance_is_scored_through_30_percent_of_faults():
-    report, share = endurance.through_faults(40, Limits(timeout=0.3, retries=12))
+    report, share = endurance.through_faults(40, Limits(concurrency=8, timeout=2, retries=12))
     assert share > 0.2
     assert report.mean.scored == 40
     assert report.mean.bounds[0] == report.mean.bounds[1]

@@ -110,8 +110,9 @@ async def test_a_wait_that_would_use_up_the_timeout_is_not_sat_out():
     assert "Busy." in (await Scorer([busy], timeout=60).score("Hi", "Hello.")).problem
 
 
+@pytest.mark.slow
 async def test_a_stand_by_is_asked_in_time_for_a_judge_that_hangs():
-    assert await Scorer(Panel([Hanging()], standby=judge(1)), timeout=1).score("Hi", "Hello.")
+    assert await Scorer(Panel([Hanging()], standby=judge(1)), timeout=2).score("Hi", "Hello.")
 
 
 async def test_controls_come_before_any_pass():

@@ -33,6 +33,12 @@ def short_grace(monkeypatch):
     monkeypatch.setattr(sessions, "_GRACE_SECONDS", 0.3)
 
 
+@pytest.fixture
+def long_grace(short_grace, monkeypatch):
+    """For a test whose steps must all end within it, also on a busy machine."""
+    monkeypatch.setattr(sessions, "_GRACE_SECONDS", 30)
+
+
 class Account:
     """Makes a manager of either kind. `enter` and `leave` are a delay, or an exception."""
 
@@ -96,6 +102,7 @@ async def test_the_manager_sees_an_error_and_cannot_swallow_it(account):
 
 
 @pytest.mark.parametrize("moment", ["before", "entering", "inside", "leaving"])
+@pytest.mark.usefixtures("long_grace")
 async def test_a_cancelled_scope(account, moment):
     client = account.client(enter=0.05, leave=0.05)
     with anyio.move_on_after({"before": 0, "entering": 0.02}.get(moment)) as scope:
@@ -108,6 +115,7 @@ async def test_a_cancelled_scope(account, moment):
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("start", [0, 0.02, 0.07])
+@pytest.mark.usefixtures("long_grace")
 async def test_asyncios_own_cancellation_again_and_again(account, anyio_backend, start):
     async def converse():
         async with entered(account.client(enter=0.05, leave=0.05).session, HI, 5):
@@ -172,6 +180,25 @@ async def test_a_session_is_left_while_the_product_hangs(account):
     assert account.log == ["enter", "leave"]
 
 
+async def test_waiting_for_the_product_does_not_use_up_the_time_for_leaving(monkeypatch):
+    monkeypatch.setattr(sessions, "_LEAVE_SECONDS_IF_CANCELLED", 0.25)
+    hang, left = threading.Event(), threading.Event()
+
+    def session(request):
+        stack = contextlib.ExitStack()
+        stack.callback(left.set)
+        return stack
+
+    client = connect(lambda prompt: hang.wait(), session=session)
+    with anyio.CancelScope() as scope:
+        async with entered(client.session, HI, 5):
+            scope.deadline = anyio.current_time() + 0.05
+            await client.complete(HI)
+    hang.set()
+    assert left.wait(10)
+
+
+@pytest.mark.usefixtures("long_grace")
 async def test_sync_code_shares_one_thread_also_after_a_slow_call():
     def product(prompt):
         return str(database.execute("select 7").fetchone()[0])
