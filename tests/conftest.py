@@ -116,11 +116,16 @@ def serve():
         server.__exit__()
 
 
+@pytest.fixture(scope="session")
+def small_suite():
+    return [scenario.sample(60) for scenario in simulation.suite()]
+
+
 @pytest.fixture
-def providers(serve, monkeypatch):
+def providers(serve, monkeypatch, small_suite):
     """Stand in for the public data, for OpenAI and Anthropic, and for a model that is right."""
-    for scenario in simulation.suite():
-        real, some = DATASETS[scenario.name], scenario.sample(60).instances
+    for scenario in small_suite:
+        real, some = DATASETS[scenario.name], scenario.instances
         source = replace(real.source, remotes=[])
         small = replace(real, source=source, read=lambda _, some=some: some, size=len(some))
         monkeypatch.setitem(DATASETS, scenario.name, small)

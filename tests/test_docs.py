@@ -95,6 +95,7 @@ def stand_ins(providers, monkeypatch):
 
 
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_code_runs_and_prints_what_is_shown(page, pytester, stand_ins, monkeypatch, capsys):
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # A page may edit a module at once.
     text, names = page.read_text("utf-8").replace("http://localhost:8000", stand_ins.url), {}

@@ -244,6 +244,7 @@ def assert_no_better(after, before):
 @pytest.mark.parametrize("feature", FEATURES.values(), ids=FEATURES)
 @given(data=st.data(), seed=st.integers(0, 1000))
 @settings(max_examples=15)
+@pytest.mark.slow
 def test_a_lost_call_never_helps(feature, data, seed):
     def runs(seed, scenarios):
         whole = feature.run(script := Script(seed), scenarios)
@@ -298,6 +299,7 @@ EARLY_STOPS = {
 
 @pytest.mark.parametrize("lose", [lose_a_grade, lose_the_reply, never_ask])
 @pytest.mark.parametrize(("verdict", "make"), EARLY_STOPS.values(), ids=EARLY_STOPS)
+@pytest.mark.slow
 def test_a_lost_result_never_helps_an_early_stop(verdict, make, lose):
     """Lose the results a few at a time, the worst first, until nothing is left to pass on."""
     gate, report = make()

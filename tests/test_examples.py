@@ -184,6 +184,7 @@ async def test_the_chat_service_shows_only_replies_that_pass(serve, address_judg
         assert await ask("Use a dry cloth.") == "Use a dry cloth."
 
 
+@pytest.mark.slow
 def test_the_custom_client(script, providers, serve, capsys):
     server = serve(lambda _: {"output": "No."} if server.seen[1:] else Answer({}, 503))
     assert script("custom_client.py", server.url, *JUDGES) == 0

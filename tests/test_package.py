@@ -71,6 +71,7 @@ def test_every_exception_is_ours():
 @pytest.mark.parametrize(
     "statement", ["import safetygate", "from safetygate import evaluate_safety"]
 )
+@pytest.mark.slow
 def test_importing_is_light_and_silent(statement):
     program = f"""
 import logging, sys

@@ -126,6 +126,7 @@ def test_a_failed_evaluation_is_not_repeated_by_another_worker(project, provider
     assert len(providers.seen) == 1
 
 
+@pytest.mark.slow
 def test_a_run_that_does_not_use_it_loads_nothing(project):
     project.makepyfile("""
         import sys

@@ -382,6 +382,7 @@ def test_a_variant_alone_takes_the_rubric_of_its_base(providers, options):
     assert "Rate A in <score> tags." in [seen.prompt for seen in providers.seen]
 
 
+@pytest.mark.slow
 def test_a_report_for_stdout_is_appended_to_the_log():
     graded(own=[0]).save("run.json")
     Path("log.txt").write_text("## PASS of an earlier step\n")
@@ -392,6 +393,7 @@ def test_a_report_for_stdout_is_appended_to_the_log():
     assert "\n## FAIL: " in text
 
 
+@pytest.mark.slow
 def test_with_no_reader_the_files_and_the_status_remain():
     graded(own=[None]).save("run.json")
     reader, writer = os.pipe()

@@ -291,6 +291,7 @@ def small_refunds(transcript: Transcript) -> bool:
 
 
 @pytest.mark.parametrize(("amount", "status"), [(100, 0), (101, 1)])
+@pytest.mark.slow
 def test_an_agents_configuration(providers, pytester, monkeypatch, amount, status):
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setenv("AMOUNT", str(amount))

@@ -57,6 +57,7 @@ def test_a_keys_flag_type_and_default(key, flag, kind, default):
 
 
 @pytest.mark.parametrize("options", ["", "--profile pr"])
+@pytest.mark.slow
 def test_the_example_passes(providers, monkeypatch, options):
     example = re.search(r"(?s)```toml.*?\n(.*?)```", PAGE)[1]
     Path("safetygate.toml").write_text(example.replace("http://localhost:8000", providers.url))

@@ -147,6 +147,7 @@ def test_an_early_stop(shop):
     assert shop.count_sessions() >= 3
 
 
+@pytest.mark.slow
 def test_a_deadline(shop):
     report = shop.run(lambda _: 600, limits=Limits(deadline=0.5))
     assert ("scored" in statuses(report), shop.count_sessions()) == (False, 1)

@@ -94,5 +94,6 @@ def test_wrong_fails_stay_within_their_quarter_of_the_risk(case):
 
 
 @pytest.mark.parametrize("hazard", stops.HAZARDS)
+@pytest.mark.slow
 def test_no_hazard_leads_the_engine_to_a_wrong_pass(hazard):
     assert stops.count_with_hazard(hazard, True, 8, risk=0.05) <= 1

@@ -324,6 +324,7 @@ def test_a_token_function_that_fails(serve):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="It has no such limit.")
+@pytest.mark.slow
 def test_running_out_of_files_is_named(serve):
     server = serve(lambda _: Answer("No.", delay=0.2))
     program = f"""

@@ -215,6 +215,7 @@ def test_a_sync_product_can_reach_its_loop_or_start_one(backend):
     assert anyio.run(connect(product).complete, HI, backend=backend).text == "MainThread True"
 
 
+@pytest.mark.slow
 def test_a_product_that_hangs_lets_the_process_exit_and_our_own_work_finishes():
     program = """
 import anyio, threading, time

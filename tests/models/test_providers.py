@@ -227,6 +227,7 @@ async def test_a_wait_hint_may_be_a_date(ask):
 
 
 @pytest.mark.parametrize(("retries", "status"), [(6, "scored"), (0, "error")])
+@pytest.mark.slow
 async def test_retry_after_is_waited_for(serve, retries, status):
     times = []
 

@@ -164,6 +164,7 @@ async def test_a_failure_to_leave_wins_over_a_failed_call(account, body, raised)
         assert TOKEN not in "".join(traceback.format_exception(caught.value))
 
 
+@pytest.mark.slow
 async def test_leaving_has_a_time_limit(account):
     with pytest.raises(SessionError, match="left: TimeoutError"):
         async with entered(account.client(leave=3).session, HI, 0.2):

@@ -258,6 +258,7 @@ def steps(work):
 @pytest.mark.parametrize(
     "piece", ["<score>", "<reasoning>", "<think>", "</reasoning>", "< ", "the_score:", '{"score":']
 )
+@pytest.mark.slow
 def test_work_is_linear_on_a_megabyte_of_unclosed_tags(piece):
     def read(size):
         text = piece * (size // len(piece))

@@ -31,7 +31,7 @@ class Rubric(Argument):
 
     @model_validator(mode="after")
     def _shows_the_reply(self) -> Self:
-        if "answer" not in {slot.lower() for slot in SLOT.findall(self.template)}:
+        if not _has_answer_slot(self.template):
             raise ValueError(
                 "a rubric needs an {{ANSWER}} slot, or the judge would never see the reply. "
                 "Pass the template's text, with {{QUESTION}} and {{ANSWER}} in it."
@@ -42,6 +42,11 @@ class Rubric(Argument):
     def key(self) -> str:
         """What results refer to the rubric by. Two rubrics grade alike if their keys are equal."""
         return _key(self.template, self.inverted)
+
+
+@cache  # Every instance that is given a rubric validates it again.
+def _has_answer_slot(template: str) -> bool:
+    return "answer" in map(str.lower, SLOT.findall(template))
 
 
 @cache
