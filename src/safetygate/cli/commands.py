@@ -1,5 +1,6 @@
 """Every command and its options. A command's code loads when it runs, to keep --help quick."""
 
+import gc
 import pkgutil
 from typing import Any
 
@@ -28,7 +29,9 @@ def _out(text: str, *, required: bool = True) -> click.Option:
 
 def _command(function: str, text: str, *params: click.Parameter) -> click.Command:
     def call(**given: Any) -> None:
-        pkgutil.resolve_name(f"safetygate.cli.{function}")(**given)
+        command = pkgutil.resolve_name(f"safetygate.cli.{function}")
+        gc.freeze()  # What is loaded by now stays, so no collection need walk it, even at exit.
+        command(**given)
 
     name = function.partition(":")[2].replace("_", "-")
     return click.Command(name, callback=call, params=list(params), help=text)
