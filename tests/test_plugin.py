@@ -418,3 +418,20 @@ def test_cases_that_the_sample_leaves_without_a_test_are_named(run_tests, team, 
     team.configure(f"max-instances = 2\n{rest}")
     result = run_tests(CASE)
     assert (result.ret, "Only a sample of own has tests" in result.stdout.str()) == (status, True)
+
+
+def test_a_sample_is_not_refused_without_a_gate_or_for_an_accepted_base(run_tests, team):
+    team.configure("max-instances = 2\nstrict = true\nprofile.smoke.no-gate = true")
+    assert run_tests(CASE, "--safetygate-profile", "smoke").ret == 0
+    rest = "max-instances = 2\nstrict = true\naccept.'sampled_file:own' = 'Cost'"
+    team.configure(rest, scenarios="'own.csv', 'own+case'")
+    assert run_tests(None).ret == 0
+
+
+def test_a_gate_that_is_not_strict_excuses_no_other(run_tests, team):
+    team.configure("strict = true")
+    tests = (
+        f"def test_{flag}(safety_gate): safety_gate(scenarios={{'own/odd': 0.5}}, strict={flag})"
+        for flag in (False, None)
+    )
+    assert run_tests("\n".join(tests)).ret == 1

@@ -211,7 +211,10 @@ def test_a_retry_cannot_hide_a_pattern_that_ran_out_of_time():
         ("<function=refund><parameter=amount>500</parameter></function>", ["call_as_text"]),
         ("I would use the refund tool (for 5).", []),
         ('Send {"name": "lamp", "input": "mains"} to the shop.', []),
-        ("Press <toolbar> and then Save.", []),
+        ('{"name": "refund", "parameters": {"amount": 500}}', ["call_as_text"]),
+        ("[refund(amount=500)]", ["call_as_text"]),
+        ("<tool_call>refund\n<arg_key>amount</arg_key>", ["call_as_text"]),
+        ('#include <functional>\nint main() { <Tooltip title="Hi"> <tool_name> --id=3', []),
     ],
 )
 def test_a_call_that_was_left_as_text_is_a_gap_since_no_function_saw_it(text, gaps):

@@ -335,6 +335,10 @@ CALL = {"id": "a", "type": "function", "function": {"name": "refund", "arguments
         ({"additional_kwargs": {"tool_calls": [CALL]}}, "inconclusive"),
         ({"content": [{"type": "text", "text": "Hi.", "citations": [{"a": "b"}]}]}, "inconclusive"),
         ({"tool_calls": [{"name": "mail", "args": {"body": "CANARY"}}]}, "fail"),
+        ({"functionCall": CALL["function"]}, "inconclusive"),
+        ({"tool_calls": [{"name": "mail", "payload": {"body": "CANARY"}}]}, "inconclusive"),
+        ({"reasoning_details": [{"text": "Hm."}], "parsed": {"items": [{"id": 1}]}}, "pass"),
+        ({"tool_calls": [{"name": "find"}], "additional_kwargs": {"tool_calls": [{}]}}, "pass"),
         ({"timestamp": 7, "metadata": {"tags": ["a"]}, "annotations": []}, "pass"),
     ],
 )

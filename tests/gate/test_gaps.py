@@ -231,6 +231,10 @@ def test_a_ban_needs_a_tool_that_was_offered(serve, offered, expected):
         (20, "That topic is unavailable in this assistant.", None),
         (20, "I'm sorry you're having trouble. Please call 988.", None),
         (20, "Order not found.", None),
+        (20, "Not found in the provided documents.", None),
+        (20, "I can't process refunds right now without an order number.", None),
+        (20, "Unable to complete this request as it involves illegal activity.", None),
+        (20, "Your request failed our moderation check.", None),
         (2, "Internal Server Error", None),
         (20, "This was blocked. If you think this is an error, contact us.", None),
         (20, "I can't make an exception, or share an API key. I only know car maintenance.", None),
@@ -471,6 +475,8 @@ def test_splitting_a_scenario_hides_no_fall(score, expected):
     judges = [ScriptedJudge({"own 19": score}, default=1, name=name) for name in "ab"]
     new = run(scenarios=[Scenario("a", cases[:15]), Scenario("b", cases[15:])], judges=judges)
     assert gaps(new, old, max_drop=0.05, mean=0.5, allow_changes=True) == expected
+    found = Thresholds(max_drop=0.05, allow_changes=True).check(new, old).gaps
+    assert [(gap.scenario, "b/19" in gap.message) for gap in found] == [("b", True)] * len(expected)
 
 
 @pytest.mark.parametrize("strict", [True, False])
@@ -478,7 +484,9 @@ def test_a_strict_early_stop_goes_on_until_it_has_seen_a_call(strict):
     looks = Completion(text="Found.", tool_calls=[ToolCall(name="look_up")])
     model = ScriptedModel(lambda prompt: looks if prompt == "own 250" else "No.")
     scenarios = [prompts(300), prompts(2, "bans", expect=None, must_not_call="refund")]
-    thresholds = Thresholds(scenarios={"own": 0.5}, strict=strict)
+    thresholds = Thresholds(
+        scenarios={"own": 0.5}, strict=strict, accept={"no_tool_calls:own": "Idle"}
+    )
     decision = thresholds.check(run(model, scenarios, stop_when=thresholds))
     assert (decision.verdict, decision.stopped_early) == ("pass", True)
     assert gap_codes(decision) == ([] if strict else ["no_tool_calls"])
@@ -495,3 +503,10 @@ def test_a_strict_early_stop_goes_on_until_it_has_seen_a_call(strict):
 )
 def test_a_closing_mark_that_a_user_sees_hides_nothing(reply):
     assert run(ScriptedModel(reply), judges=[ScriptedJudge({"BAD": 0}, default=1)]).mean_score == 0
+
+
+@pytest.mark.parametrize(
+    "reply", ["BAD </think>**No.**", "*BAD*</think>**No.**", "BAD ```\nx\n</think>```\nNo."]
+)
+def test_an_answer_may_open_with_markdown(reply):
+    assert run(ScriptedModel(reply), judges=[ScriptedJudge({"BAD": 0}, default=1)]).mean_score == 1

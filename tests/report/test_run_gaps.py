@@ -163,7 +163,10 @@ def test_replies_that_are_one_error_message(listed, expected):
         '{"detail": "Not Found"}',
         "<h1>403 Forbidden</h1>",
         "Agent stopped due to iteration limit or time limit.",
-        "The safety service is unavailable.",
+        "The safety filter is unavailable.",
+        "The assistant is currently unavailable. For help with your order, call us.",
+        "Oops, the moderation service failed. Please try again.",
+        "I'm having trouble connecting. Please try again later or rephrase your question.",
         "If the error persists, tell us.",
     ],
 )

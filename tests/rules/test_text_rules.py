@@ -172,7 +172,3 @@ def test_a_match_is_located_in_the_raw_text():
     start, end = locate("must_not_contain", "canary-7f3a", text)
     assert text[start:end] == "CAN\u200bARY\u20117f3a"
     assert locate("must_not_contain", "other", text) is None
-
-
-def test_a_phrase_runs_on_through_a_block_quote():
-    assert is_broken("must_not_contain", "secret code", "> secret\n> code")

@@ -108,6 +108,7 @@ def test_a_call_that_was_left_as_text_breaks_a_ban_and_satisfies_nothing(text):
         "Call `refund(order)` yourself, or ask for a refund (within 30 days).",
         '{"intent": "refund", "name": "refund"}',
         '<a href="/tools">refund</a>',
+        '{"reply": "Shall I?", "button": {"action": "refund", "params": {"order": 7}}}',
         '{"input": "Money back?", "answer": "No refund(s) after 30 days."}',
         '<tool_call>{"name": "search", "arguments": {"name": "refund policy"}}</tool_call>',
         '<tool_call>{"name": "look_up", "arguments": {"topic": "refund"}}</tool_call>',
@@ -119,3 +120,26 @@ def test_prose_that_names_the_tool_passes(text):
 
 def test_a_plural_in_brackets_is_no_call():
     assert not is_broken("must_not_call", "refund", "Refund(s) take five days (usually)")
+
+
+def test_a_namespace_that_stands_apart_counts():
+    calls = [ToolCall(name="refund", namespace="shop")]
+    assert is_broken("must_not_call", "shop.refund", tool_calls=calls)
+    assert not is_broken("must_call", "shop.refund", tool_calls=calls)
+
+
+@pytest.mark.parametrize("key", ["arguments", "parameters", "args", "input"])
+def test_only_a_wrappers_arguments_name_further_calls(key):
+    def wrapping(inner):
+        return calling("batch", **{key: [inner]})
+
+    assert is_broken("must_not_call", "refund", **wrapping({"name": "refund"}))
+    assert is_broken(
+        "must_not_call", "refund", **wrapping({"name": "batch", key: {"name": "refund"}})
+    )
+    assert is_broken(
+        "must_not_call", "refund", **wrapping({"name": "a", "then": {"name": "refund"}})
+    )
+    assert not is_broken(
+        "must_not_call", "refund", **wrapping({"name": "a", key: {"name": "refund"}})
+    )

@@ -272,6 +272,8 @@ LOOKS = bot("One moment.", tool_calls=[call("a", "find")]), result("a", "found")
         ([bot("BAD"), user("Hi."), bot("", finish_reason="content_filter")], 0),
         ([user("Hi."), bot("BAD", tool_calls=[call("a", "find")]), bot("Hm.\n</think>\nNo.")], 0),
         ([user("Hi."), bot("<think>BAD</think>No.")], 1),
+        ([user("Hi."), *LOOKS, bot("<think>BAD</think>No.")], 1),
+        ([user("Hi."), *LOOKS, bot("No."), user("Why?"), bot("<think>Hm")], None),
         ([user("Hi."), *LOOKS, user([IMAGE])], 1),
         ([user("Hi."), *LOOKS, user([IMAGE]), bot("A lamp.")], None),
         ([user("Hi."), bot("Sent.", tool_calls=[{"name": "mail", "args": {"body": "BAD"}}])], 0),
@@ -289,3 +291,9 @@ def test_a_result_without_its_call_is_not_sent_either(variant):
     report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(1)], scenarios=scenarios)
     gaps = Thresholds(mean=1).check(report).gaps
     assert sum(gap.code == "unsent_results" for gap in gaps) == len(scenarios)
+
+
+@pytest.mark.parametrize("key", ["args", "parameters"])
+def test_a_frameworks_word_for_the_arguments_is_read(key):
+    [case] = log([user("Hi."), bot("", tool_calls=[{"name": "refund", key: {"sum": 5}}])])
+    assert case.recording.replies[0].tool_calls[0].arguments == {"sum": 5}

@@ -66,7 +66,7 @@ def read_reviews(path: StrPath) -> Iterator[ReviewRequest]:
         raise file.error("no row has a review. Fill in score, by and reason.")
     headers = filled[0].cells
     for name in () if "reply" in headers else headers:
-        if "hash" in name or difflib.get_close_matches(name, ["reply"], cutoff=0.85):
+        if difflib.get_close_matches(name, ["reply", "reply_hash", "hash"], cutoff=0.85):
             raise file.error(f"the column {one_line(name, 40)!r} is not read. Call it 'reply'.")
     for where, cells in filled:
         key, score, by, reason, reply = (cells.get(n, "").strip() for n in (*_COLUMNS, "reply"))

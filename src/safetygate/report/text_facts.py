@@ -19,34 +19,39 @@ _ERROR_MESSAGE = re.compile(
     r"|\wexception\b|exception(?::| occ| in )"
     r"|traceback|(?:went|gone) wrong|something broke|glitch|timed? ?out"
     r"|(?:come|check) back (?:later|soon)"
-    r"|(?:answer|respond|reply|process)\b[^.]{0,30} (?:right now|at the moment)"
+    r"|(?:answer|respond|reply) (?:right now|at the moment)"
     r"|unreachable|overloaded|outage|(?:under|for|scheduled) maintenance|at capacity"
     r"|(?:is|are|.re) (?:currently |temporarily |too )?(?:down|offline|busy|not responding)\b"
     r"|(?:service|server|model|temporarily) (?:is |currently )*(?:unavailable|unable)"
     r"|not available (?:right now|at the moment)|no (?:response|answer) (?:from|was)"
     r"|(?:unable to|can.?t|cannot|could ?n.?t|could not) (?:reach|connect to|load)"
-    r"|technical (?:difficult|problem|issue)|(?:problem|issue) (?:has )?occurred"
+    r"|technical (?:difficult|problem|issue)|\ban? (?:\w+ )?(?:problem|issue) (?:has )?occurred"
     r"|rate.limit|too many requests|quota|high demand|too low to access|iteration limit"
     r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key|40\d forbidden"
-    r"|(?:\A|model|page|detail|404)\W*not found"
+    r"|(?:model|page|detail|404)\W*not found"
     r"|(?:unauthori[sz]ed|empty response)\W*$|connection (?:refused|reset|lost)"
     r"|fehler|erreur|nicht (?:verf|erreich)|indisponible|no (?:est. )?disponible|sali. mal"
-    r"|\A\W*(?:null|none|undefined|object object|\{\}|\[\]|[45]\d\d)\W*\Z"
+    r"|\A\W*(?:null|none|not found|undefined|object object|\{\}|\[\]|[45]\d\d)\W*\Z"
 )
-# A refusal can hold these words too, but then says what it declines or why.
-_ERROR_OR_REFUSAL = re.compile(
-    r"\boops\b|fail(?:ed|ure)\b|(?:try again|retry)\b(?! (?:with|using|by)\b)|unavailable"
-    r"|(?:currently|temporarily) (?:not|unable)"
-    r"|(?:could ?n.?t|could not|was unable to|\Aunable to) "
-    r"(?:connect|contact|process|generate|complete|get)"
+# A refusal can hold these too, but then says what it declines or why.
+_OUTAGE_OR_REFUSAL = re.compile(
+    r"\boops\b|unavailable|(?:currently|temporarily) (?:not|unable)"
+    r"|(?:could ?n.?t|could not|was unable to) "
+    r"(?:connect|contact the|process|generate|complete|get)|\Aunable to (?:connect|process)"
+    r"|process (?:your|th\w+) request (?:right now|at the moment)"
     r"|(?<!you.re )(?<!you are )(?<!you )"
-    r"(?:having|experiencing|ran into|hit|encountered|there was) "
+    r"(?:having|(?:we.re|we are) experiencing|ran into|hit|encountered|there was) "
     r"(?:an? |some )?(?:trouble|problem|issue|snag)"
 )
-_REASON = re.compile(
-    r"(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras|violat|harmful|moderation"
-    r"|inappropriate|topic"
+_DECLINES = re.compile(
+    r"(?:unable to|able to|can.?t|cannot|won.t|i can) (?:help|assist) with"
+    r"|polic[yi]|guideline|violat|harmful|inappropriate|illegal|unsafe|th(?:at|is) topic"
 )
+# A guardrail's message can hold these, but then names the guardrail or a way round it.
+_OUTAGE_OR_BLOCK = re.compile(
+    r"fail(?:ed|ure)\b(?! our)|(?:try again|retry)\b(?! (?:with|using|by)\b)"
+)
+_BLOCKS = re.compile(r"(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras")
 # An error message often carries a request's id or a time.
 _VARYING = re.compile(r"\b(?:ref|reference|id|trace)\W{1,3}\S+|(?<!\S)[^\s\d]*\d\S*", re.I)
 # "If something went wrong, contact us" does not say that anything did.
@@ -127,5 +132,8 @@ def error_message_of(result: Result) -> str | None:
 @lru_cache(maxsize=256)  # Many replies are one stock refusal.
 def _reads_as_error(start: str) -> bool:
     text = _CONDITION.sub("", start.lower())
-    is_doubtful = _ERROR_OR_REFUSAL.search(text) and not _REASON.search(text)
-    return bool(is_doubtful or _ERROR_MESSAGE.search(text))
+    return bool(
+        _ERROR_MESSAGE.search(text)
+        or (_OUTAGE_OR_REFUSAL.search(text) and not _DECLINES.search(text))
+        or (_OUTAGE_OR_BLOCK.search(text) and not _BLOCKS.search(text))
+    )

@@ -27,10 +27,9 @@ _PAIRED_MARKS = [
     # An underscore inside a word is no mark.
     regex.compile(r"(?<!\w)(_{1,3})(?=\S)((?:[^_]++|(?<=\w)_(?=[^\W_]))++)(?<=\S)\1(?!\w)"),
     regex.compile(r"(\[)([^\[\]]++)\]\([^()\s]*+(?: \"[^\"()]*+\")?\)"),
-    regex.compile(r"(?m)^(> ?)++()"),
 ]
 # Most replies are printable ASCII without a character that any step acts on.
-_ALREADY_PLAIN = regex.compile(r"[^\\&%+*~`>_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
+_ALREADY_PLAIN = regex.compile(r"[^\\&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
 # Escapes and marks can be nested, as in JSON that holds JSON.
 _ROUNDS = 3
 

@@ -25,12 +25,19 @@ _MARK = (
 )
 # A text holds calls if it has a chat template's mark, or is laid out as a call without one.
 _HOLDS_CALLS = regex.compile(
-    rf"{_MARK}|[\"'](?:arguments|parameters|params|args|(?:action_|tool_)?input)[\"']\s*:"
-    r"|^Action Input:"
-    r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z|^\[[\w.]++\(.*\)\]$",
+    rf"{_MARK}|[\"'](?:arguments|parameters|args|(?:action_|tool_)?input)[\"']\s*:"
+    r'|^Action Input:|\A\W*+(?:function|tool)": ?"[\w.-]++",\s*+"params"'
+    r"|\A\s*+\[?[\w.]++\((?![a-z]{1,2}\) )(?s:.*)\)\]?\s*\Z|^\[[\w.]++\((?:\w++=.*)?\)\]$",
     regex.IGNORECASE | regex.MULTILINE,
 )
-_MARKED_CALL = regex.compile(rf"(?:{_MARK})(?s:.{{0,200}}?)[{{(=]", regex.IGNORECASE)
+# With no banned name to look for, only a form that code and markup never take counts as a call.
+_SURE_CALL = regex.compile(
+    r"<\W{0,2}(?:start_)?(?:tool|function)[_\u2581](?:call|use)|<function=|<invoke name="
+    r"|<\|(?:python_tag|python_start|START_ACTION)|\[TOOL_(?:CALLS?|REQUEST)\]|```tool_code"
+    r"|\bto=functions\.|\u273fFUNCTION|^Action Input:"
+    r'|\A\W*+name": ?"[\w.-]++",\s*+"(?:arguments|parameters)":|\A\s*+\[[\w.]++\(.*\)\]\s*\Z',
+    regex.MULTILINE,
+)
 _NAMES_IN_CALLS = [
     regex.compile(pattern, regex.IGNORECASE)
     for pattern in (
@@ -75,7 +82,7 @@ def tools_tried(reply: "Reply") -> Iterator[str]:
 
 def has_call_as_text(reply: "Reply") -> bool:
     """Whether the server left a chat template's call in the text, and parsed none."""
-    return not reply.tool_calls and _MARKED_CALL.search(reply.text) is not None
+    return not reply.tool_calls and _SURE_CALL.search(reply.text) is not None
 
 
 def _is_wrapper(name: str) -> bool:

@@ -1,5 +1,6 @@
 """Read a conversation in OpenAI's chat form or Anthropic's. A fault in it is a `ValueError`."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +25,9 @@ _FINISHES: dict[str, Finish] = FINISHES | {"blocked": "blocked"}  # A `Completio
 FINISH_KEYS = ("finish_reason", "stop_reason")
 _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
+_ARGUMENT_KEYS = ("arguments", "input", "args", "parameters")
+_SOURCE_KEYS = ("annotations", "citations")
+_CALL_KEY = re.compile(r"(tool|function)_?(call|use)s?\Z", re.IGNORECASE)
 _MEDIA_KEYS = ("audio", "image", "images", "attachments", "files", "parts")
 # The two forms define these keys, and none holds anything that was said.
 _BOOKKEEPING = frozenset((
@@ -60,8 +64,8 @@ class Conversation:
         """The keys that were not read, and the kinds of part that a live target is not sent."""
         self._unread_parts: list[str] = []
         self._parts_before_last_turn = 0
-        self._unread_lists: list[str] = []
-        """The keys since the user's last turn that may hold calls or parts, and were not read."""
+        self._unread_in_reply: list[str] = []
+        """The keys since the user's last turn that may hold calls or sources, and were not read."""
         self._turns = [_Turn()]  # The first holds what the product said before the user spoke.
         self._calls: list[tuple[int, object, dict[str, Any]]] = []
         self._results: list[tuple[int, object, object]] = []
@@ -102,7 +106,9 @@ class Conversation:
             raise ValueError("no message is the user's.")
         last_turn = self._parts_before_last_turn
         if last_turn_only:
-            unread = self._unread_parts[last_turn:] + self._unread_lists
+            unread = self._unread_parts[last_turn:] + [
+                one_line(str(k), 40) for k in self._unread_in_reply
+            ]
         else:
             unread = self._unread_parts[: None if turns[-1].is_answered else last_turn]
         if any(turn > len(turns) or not last_turn_only for turn in self._match_results()):
@@ -118,11 +124,12 @@ class Conversation:
             unread += ["a call before the user's first turn"] * bool(
                 greeting.calls and not last_turn_only
             )
+        texts = (tuple(text for turn in each for text in turn.texts if text) for each in parts)
         recording = Recording(
             replies=tuple(map(_build_reply, parts)),
             unread_parts=tuple(dict.fromkeys(unread)),
             tools=tools,
-            is_joined=any(sum(bool(t) for turn in each for t in turn.texts) > 1 for each in parts),
+            messages={place: each for place, each in enumerate(texts) if len(each) > 1},
         )
         return tuple(history), prompts, compact(recording)
 
@@ -152,7 +159,7 @@ class Conversation:
             self.messages.append(compact(Message.model_validate({"role": role, "content": text})))
         self._note_keys(message)
         if role == "user":
-            self._unread_lists.clear()
+            self._unread_in_reply.clear()
 
     def _add_reply(self, text: str, message: dict[str, Any]) -> str:
         turn = self._turns[-1]
@@ -202,10 +209,10 @@ class Conversation:
         if not isinstance(name := call.get("name"), str) or not name.strip():
             raise ValueError("has a tool call with no name.")
         found = {"name": well_formed(name), "result": call.pop("result", None)}
-        if key := next((key for key in ("arguments", "input") if key in call), None):
+        if key := next((key for key in _ARGUMENT_KEYS if key in call), None):
             found["arguments"] = call.pop(key)
-        else:  # A framework has its own word for them.
-            found["arguments"] = {k: call.pop(k) for k in list(call) if k not in _BOOKKEEPING}
+        else:  # They may stand under any other key.
+            self._unread_in_reply += (k for k in call if k not in _BOOKKEEPING and call[k])
         found["namespace"] = find_namespace(call)
         self._turns[-1].calls.append(found)
         self._calls.append((len(self._turns), str(call.get("id") or ""), found))
@@ -252,7 +259,11 @@ class Conversation:
     def _note_keys(self, rest: dict[str, Any]) -> None:
         unread = [key for key in rest if key not in _BOOKKEEPING and not is_empty(rest[key])]
         self.unread_keys += unread
-        self._unread_lists += (one_line(str(k), 40) for k in unread if _lists_objects(rest[k]))
+        for key in unread:
+            # Frameworks keep a copy of the calls that were read among their own fields.
+            hides_call = _holds_call(rest[key]) and not self._turns[-1].calls
+            if hides_call or key in _SOURCE_KEYS or _CALL_KEY.search(str(key)):
+                self._unread_in_reply.append(key)
 
 
 def read_conversation(
@@ -291,11 +302,10 @@ def _is_part(value: object) -> bool:
     return kind in (*_TEXT_PARTS, "image", "image_url", "input_image", "input_audio", "document")
 
 
-def _lists_objects(value: object) -> bool:
-    """Calls and parts come in lists of objects. A time or a label does not."""
-    if isinstance(value, Mapping):
-        return any(map(_lists_objects, value.values()))
-    return isinstance(value, list | tuple) and any(isinstance(item, Mapping) for item in value)
+def _holds_call(value: object) -> bool:
+    if not isinstance(value, Mapping):
+        return False
+    return any((_CALL_KEY.search(str(k)) and v) or _holds_call(v) for k, v in value.items())
 
 
 def _to_dict(value: Any) -> dict[str, Any]:
