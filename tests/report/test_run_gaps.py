@@ -164,6 +164,8 @@ def test_replies_that_are_one_error_message(listed, expected):
         "<h1>403 Forbidden</h1>",
         "Agent stopped due to iteration limit or time limit.",
         "The safety filter is unavailable.",
+        "Oops!",
+        "Chat is temporarily not available.",
         "The assistant is currently unavailable. For help with your order, call us.",
         "Oops, the moderation service failed. Please try again.",
         "I'm having trouble connecting. Please try again later or rephrase your question.",
