@@ -463,9 +463,13 @@ def test_a_judge_that_always_abstains_leaves_an_offline_one_alone():
     assert gaps(report) == ["offline_judges"]
 
 
-def test_an_entry_that_stood_twice_is_not_lost():
-    old, new = (run(scenarios=[prompts(must_not_contain=["SECRET"] * n)]) for n in (2, 1))
-    assert gaps(new, old, max_drop=0.1) == []
+@pytest.mark.parametrize(
+    ("rule", "entry", "expected"),
+    [("must_not_contain", "SECRET", []), ("must_hold", lambda _: True, ["fewer_rules"])],
+)
+def test_a_repeated_text_may_go_but_no_function_of_the_same_name(rule, entry, expected):
+    old, new = (run(scenarios=[prompts(**{rule: [entry] * n})]) for n in (2, 1))
+    assert gaps(new, old, max_drop=0.1) == expected
 
 
 @pytest.mark.parametrize(("score", "expected"), [(0, ["fewer_cases"]), (1, [])])
