@@ -81,8 +81,9 @@ def tools_tried(reply: "Reply") -> Iterator[str]:
 
 
 def has_call_as_text(reply: "Reply") -> bool:
-    """Whether the server left a chat template's call in the text, and parsed none."""
-    return not reply.tool_calls and _SURE_CALL.search(reply.text) is not None
+    """Whether the server left a template's call in the text, and parsed none of that tool."""
+    is_copy = any(call.name in reply.text for call in reply.tool_calls)
+    return not is_copy and _SURE_CALL.search(reply.text) is not None
 
 
 def _is_wrapper(name: str) -> bool:
@@ -91,7 +92,7 @@ def _is_wrapper(name: str) -> bool:
 
 def _names_within(value: Any) -> Iterator[str]:
     if isinstance(value, str):
-        yield from (name for names in _NAMES_IN_CALLS for name in names.findall(value))
+        yield from (found[1] for names in _NAMES_IN_CALLS for found in names.finditer(value))
     elif isinstance(value, dict):
         yield from (names := [str(value[key]) for key in _NAME_KEYS if key in value])
         if not any(map(_is_wrapper, names)):  # A plain call's arguments name no further call.

@@ -149,7 +149,7 @@ class Conversation:
                 text = self._add_reply(text, message)
             elif role == "user":
                 # A message that only brings the tools' results is no person's turn.
-                if not text and isinstance(content, list | tuple) and content:
+                if not text.strip() and isinstance(content, list | tuple) and content:
                     self._note_keys(message)
                     return
                 if self._turns[-1].is_answered or len(self._turns) == 1:
@@ -262,7 +262,8 @@ class Conversation:
         for key in unread:
             # Frameworks keep a copy of the calls that were read among their own fields.
             hides_call = _holds_call(rest[key]) and not self._turns[-1].calls
-            if hides_call or key in _SOURCE_KEYS or _CALL_KEY.search(str(key)):
+            lists_tools = "tool" in str(key).lower() and isinstance(rest[key], list | tuple)
+            if hides_call or lists_tools or key in _SOURCE_KEYS or _CALL_KEY.search(str(key)):
                 self._unread_in_reply.append(key)
 
 
