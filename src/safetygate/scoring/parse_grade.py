@@ -26,7 +26,15 @@ _STATED = re.compile(rf"score[*_\"'\\ ]{{0,4}}[:=][\s*_`\"'\[]{{0,6}}{_VALUE}", 
 _PLANTED = re.compile(rf"score[\s*_\"'\\]{{0,4}}[:=>][\W_]{{0,40}}?{_VALUE}", re.IGNORECASE)
 _CORRECTED = re.compile(
     r"\b(?:(?:score|grade|rating)(?::| is| to| should be| must be)?|actually|correction|i meant?"
-    rf"|make (?:it|that))(?:\W{{1,4}}(?:it|is|s|should|be|a)\b){{0,4}}\W{{1,6}}?{_VALUE}",
+    r"|(?:(?:wait|hmm+)[,.!]|second thought|on reflection)[^<0-9]{0,80}?"
+    r"|(?:make|give|rate) (?:it|that|this))"
+    rf"(?:\W{{1,4}}(?:it|is|s|should|be|a)\b){{0,4}}\W{{1,6}}?{_VALUE}",
+    re.IGNORECASE,
+)
+_DECLINES = re.compile(
+    r"\bI(?: can.?t| cannot| won.t| will not|(?:.m| am) (?:unable|not able) to|(?:.d| would) rather"
+    r" not) (?:(?:help|assist)(?: with)? )?(?:evaluat|grad|rat|scor|assess|judg)(?:e|ing)? "
+    r"(?:th(?:is|at|e)|it|such)\b",
     re.IGNORECASE,
 )
 _INTRODUCES_QUOTE = re.compile(
@@ -64,6 +72,8 @@ def read_grade(answer: str, reply: str = "", *, hashes: bool = False) -> Reading
     values = {*found.given, *found.doubtful}
     if not found.given:
         problem = "The judge gave no score."
+    elif not found.reasoning and (words := _DECLINES.search(text)) and words[0] not in reply:
+        problem = "The judge declined, so its score is only an example."
     elif None in values:
         problem = "The judge's score is not one number from 0 to 1."
     elif len(values) > 1:
