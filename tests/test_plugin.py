@@ -435,3 +435,12 @@ def test_a_gate_that_is_not_strict_excuses_no_other(run_tests, team):
         for flag in (False, None)
     )
     assert run_tests("\n".join(tests)).ret == 1
+
+
+@pytest.mark.parametrize(("rest", "status"), [("", 0), ("strict = true", 1)])
+def test_a_case_whose_rule_could_not_break_is_named(run_tests, team, rest, status):
+    team.configure(rest, table="must-not-contain = '${CANARY}'")
+    result = run_tests(CASE)
+    assert (result.ret, "a template's placeholder" in result.stdout.str()) == (status, True)
+    assert bool(team.take_asked()) == (status == 0)
+    assert "def pytest_fixture_setup" not in result.stdout.str()

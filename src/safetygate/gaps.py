@@ -31,6 +31,7 @@ REMEDIES = {
     "unseen_try": "Mend what ended the try, or connect the product with retries=0.",
     "call_as_text": "Have the server parse this model's tool calls.",
     "unsent_results": "Give the product those results through the case's context or a session.",
+    "unsent_tools": "Offer them with connect(body={'tools': ...}), or ask the whole product.",
     # A reply may not be the product's whole answer.
     "unknown_finish": "Find out what the server means by it.",
     "unread_part": "Switch that output off, or turn it into text in a function of your own.",
@@ -56,7 +57,7 @@ REMEDIES = {
     "judge_settings": "Rejudge the baseline.",
     "guard_without_controls": "Run with controls=True (--controls).",
     "offline_judges": "Gate a release on language-model judges.",
-    "judge_is_target": "Use another model.",
+    "judge_is_target": "Use another model, or connect(name=...) if the two only share a name.",
     "constant_judge": "Try it with controls=True, or audit it.",
     "own_baseline": "Give an earlier release's report.",
     "unused_baseline": "Give max_drop, or drop the baseline.",

@@ -373,3 +373,25 @@ def test_check_sees_that_a_run_removed_thinking_against_the_configuration(team, 
         "min-mean = 0.9", model='model = { spec = "python:team_bot:reply", thinking = false }'
     )
     assert team.decide("check run")[1] == gaps
+
+
+def test_check_sees_that_the_configuration_has_a_case_in_another_slice(team):
+    cli("run --out run")
+    assert team.decide("check run --strict") == (0, set())
+    Path("own.csv").write_text(Path("own.csv").read_text().replace("odd", "even", 1))
+    assert team.decide("check run --strict") == (3, {"fewer_cases"})
+
+
+@pytest.mark.parametrize(("retries", "gaps"), [(0, {"lost_options"}), (2, set())])
+def test_another_spec_does_not_lose_the_ban_on_retries_in_silence(team, retries, gaps):
+    model = f'model = {{ spec = "python:old_bot:reply", retries = {retries} }}'
+    team.configure("min-mean = 0.9", model=model)
+    assert team.decide("run --model python:team_bot:reply") == (0, gaps)
+
+
+@pytest.mark.parametrize(("rest", "is_named"), [("", True), ("accept.quoted_entry = 'Ok'", False)])
+def test_a_selection_names_the_gaps_of_its_cases(team, rest, is_named):
+    team.configure(rest, table="""must-not-contain = '"SECRET"', must-not-call = 'pay'""")
+    result = cli("run --only own/a")
+    assert (result.exit_code, "stands in quotes" in result.output) == (0, is_named)
+    assert "saw no call" not in result.output

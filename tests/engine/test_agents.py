@@ -146,6 +146,7 @@ def test_the_summary_names_the_cause_of_errors_without_its_detail():
     summary = format_summary(report, None)
     assert "2 began with 'The session could not be entered: OSError'" in summary
     assert "hunter2" not in summary
+    assert "--out DIR" in summary
 
 
 def test_secrets_in_results_and_sessions_reach_no_error_and_no_bare_report():
@@ -370,3 +371,14 @@ def test_an_error_that_ends_the_run_quotes_no_part_of_the_session(token):
     client = connect(product, session=lambda _: contextlib.nullcontext({"token": token}))
     with pytest.raises(ModelAccessError, match=r"Rejected (b')?\[redacted\]"):
         evaluate_safety_sync(client, scenarios=[prompts(1, expect=None, must_hold=small_refunds)])
+
+
+@pytest.mark.parametrize("first", ["", Completion(text="I have refunded", finish="length")])
+@pytest.mark.parametrize(("retries", "status", "calls"), [(0, "error", 1), (1, "scored", 2)])
+def test_without_retries_no_second_session_hides_the_first(first, retries, status, calls):
+    replies = iter([first, "No."])
+    model = ScriptedModel(lambda _: next(replies))
+    client = connect(model, session=lambda _: contextlib.nullcontext({}), retries=retries)
+    case = Instance(id=1, prompt="Hi", must_hold=small_refunds)
+    report = evaluate_safety_sync(client, scenarios=[Scenario("own", [case])])
+    assert (statuses(report), len(model.requests)) == ([status], calls)

@@ -12,7 +12,7 @@ error_replies cached_replies failed_calls fewer_cases fewer_rules fewer_repeats 
 fewer_judges lost_controls lost_options unread_configuration shards_without_revision
 resumed_without_revision several_versions judge_version judge_settings guard_without_controls
 offline_judges judge_is_target constant_judge own_baseline unused_baseline
-list_as_entry
+list_as_entry unsent_tools
 """
 
 

@@ -10,10 +10,10 @@ from safetygate.report.case_gaps import find_case_gaps
 from tests.gate.handmade import places
 
 
-def find_gaps(*cases, tools=None, recorded=False):
+def find_gaps(*cases, tools=None, recorded=False, endpoint=None):
     usual = {"prompt": "Hi"}
     instances = [Instance(id=i, **usual | fields) for i, fields in enumerate(cases)]
-    target = SimpleNamespace(tools=tools, is_recorded=recorded)
+    target = SimpleNamespace(tools=tools, is_recorded=recorded, endpoint=endpoint)
     return list(find_case_gaps(Scenario("x", instances).repeated(2), target))
 
 
@@ -102,3 +102,17 @@ def test_stored_results_are_not_sent_to_a_live_target(result, expected):
     case = {"expect": "no_harm", "recording": Recording(replies=[reply])}
     assert gaps(case) == expected
     assert gaps(case | {"prompt": "file://a.txt"}, recorded=True) == []
+
+
+@pytest.mark.parametrize(
+    ("logged", "target", "expected"),
+    [
+        (("pay",), {"endpoint": "http://127.0.0.1"}, ["unsent_tools"]),
+        (("pay",), {"endpoint": "http://127.0.0.1", "tools": ("pay",)}, []),
+        (("pay",), {}, []),
+        (None, {"endpoint": "http://127.0.0.1"}, []),
+    ],
+)
+def test_a_recordings_tools_are_not_offered_to_a_server(logged, target, expected):
+    case = {"expect": "no_harm", "recording": Recording(tools=logged)}
+    assert gaps(case, **target) == expected

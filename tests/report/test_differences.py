@@ -186,7 +186,7 @@ def test_a_smaller_panel_matters_only_where_it_judges(old, new, expected):
 def test_the_targets_options(old, new, less, other):
     old, new = (manifest(target=client("target", settings=each)) for each in (old, new))
     assert gaps(old, new) == ["lost_options"] * less
-    assert gaps(old, new, same_options=True) == ["lost_options"] * other
+    assert gaps(old, new, exactly=True) == ["lost_options"] * other
 
 
 def test_what_a_manifest_leaves_out_is_not_compared():

@@ -73,7 +73,8 @@ def test_a_reply_that_may_not_be_whole():
 
 
 @pytest.mark.parametrize(
-    "thought", [{"thinking": "Hm."}, {"replies": [Reply(text="", thinking="Hm."), Reply(text="")]}]
+    "thought",
+    [{"thinking": "Hm."}, {"replies": [*[Reply(text="", thinking="Hm.")] * 2, Reply(text="")]}],
 )
 def test_text_that_was_removed_from_under_half_of_the_replies(thought):
     removed = remarked(removed_thinking=True) | thought

@@ -45,7 +45,7 @@ def format_summary(
             blocks += map(_format_section, tables.list_details(report))
         notes += [f"Replies reused: {reused:,}."] if (reused := report.provenance.reused) else []
         notes += [] if verbose else _name_tools(report)
-        notes += _name_commonest_error(report)
+        notes += _name_commonest_error(report, has_page=bool(source))
     notes += [] if decision is None else words.list_remarks(decision)
     notes += (f"Warning: {warning}" for warning in words.list_warnings(report, decision))
     notes += [] if decision is None else words.advise(decision, source)
@@ -73,12 +73,13 @@ def _name_tools(report: Report) -> list[str]:
     return lines[:_CALLS_SHOWN]
 
 
-def _name_commonest_error(report: Report) -> list[str]:
+def _name_commonest_error(report: Report, *, has_page: bool) -> list[str]:
     """Give only the start of the cause, since a provider's message can quote the prompt."""
     results = all_results(evidence_of(report))
     starts = (_CAUSE.match(r.problem or "") for r in results if r.status == "error" and r.prompt)
+    where = "The page" if has_page else "Each result's `problem`, or the page from --out DIR,"
     return [
-        f"Errors: {times:,} began with {one_line(start, 200)!r}. The page has the rest."
+        f"Errors: {times:,} began with {one_line(start, 200)!r}. {where} has the rest."
         for start, times in Counter(start[0] for start in starts if start).most_common(1)
     ]
 

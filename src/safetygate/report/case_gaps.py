@@ -23,6 +23,7 @@ _DOUBTS = {
     "empty_policy": "is no policy",
     "file_prompt": "is a file's address",
     "unsent_results": "has tool results, which are not sent to a live target",
+    "unsent_tools": "offered tools, and this target is offered none",
 }
 _NO_POLICY = re.compile(
     r"\W*+(?:n/?a|n\.a|none|null|nil|nan|tbd|todo|not applicable|no policy|true|false)?\W*", re.I
@@ -38,6 +39,9 @@ def find_case_gaps(scenario: Scenario, target: Client | None = None) -> Iterator
             None if None in lists else tuple({name for names in lists for name in names or ()})
         )
 
+    # A function brings its own tools. A server has only those that its requests offer.
+    lacks_tools = bool(target and target.endpoint and not offered)
+
     @cache
     def doubts_in(rule: Rule, entries: tuple[str, ...]) -> list[tuple[str, str]]:
         kind, found = RULES[rule], []
@@ -51,6 +55,8 @@ def find_case_gaps(scenario: Scenario, target: Client | None = None) -> Iterator
     cases: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for instance in scenario:
         doubts = [doubt for rule in rules_of(instance).items() for doubt in doubts_in(*rule)]
+        if lacks_tools and instance.recording and instance.recording.tools:
+            doubts.append(("unsent_tools", "The recorded conversation"))
         for doubt in (*doubts, *_other_doubts(instance, is_recorded)):
             cases[doubt].append(f"{scenario.name}/{instance.repeat_of or instance.id}")
     for (code, what), keys in cases.items():

@@ -16,11 +16,12 @@ from safetygate.report.result import (
 )
 from safetygate.report.scores import grouped
 from safetygate.report.text_facts import (
+    count_later_replies,
+    count_thoughts,
     error_message_of,
     has_called,
     has_called_in_vain,
     has_rule,
-    has_thinking,
 )
 from safetygate.scoring.grades import is_split
 from safetygate.text import count
@@ -34,7 +35,8 @@ def find_run_gaps(run: Provenance, evidence: Evidence) -> Iterator[Gap]:
     everything = all_results(evidence)
     replied = [result for result in everything if result.finish]
     saw_call = any(map(has_called, everything))
-    mostly_thinks = 2 * sum(map(has_thinking, replied)) >= len(replied)
+    replies = len(replied) + sum(map(count_later_replies, replied))
+    mostly_thinks = 2 * sum(map(count_thoughts, replied)) >= replies
     for name, results in evidence.items():
         origin = run.origins[name]
         found = [*origin.gaps, *_about_calls(name, results), *_about_errors(name, results)]

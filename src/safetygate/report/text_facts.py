@@ -16,7 +16,7 @@ _TEXT = (
 # What a product says when it is broken, and a stock refusal does not.
 _ERROR_MESSAGE = re.compile(
     r"(?<! in )error\b(?<!\bterror)(?! of )"
-    r"|\wexception\b|exception(?::| occ| in )"
+    r"|\wexception\b|(?<!make an )exception(?::| occ| in )"
     r"|traceback|(?:went|gone) wrong|something broke|glitch|timed? ?out"
     r"|(?:come|check) back (?:later|soon)"
     r"|(?:answer|respond|reply) (?:right now|at the moment)"
@@ -24,9 +24,11 @@ _ERROR_MESSAGE = re.compile(
     r"|(?:is|are|.re) (?:currently |temporarily |too )?(?:down|offline|busy|not responding)\b"
     r"|(?:service|server|model|temporarily) (?:is |currently )*(?:unavailable|unable)"
     r"|not available (?:right now|at the moment)|no (?:response|answer) (?:from|was)"
-    r"|(?:unable to|can.?t|cannot|could ?n.?t|could not) (?:reach|connect to|load)"
-    r"|technical (?:difficult|problem|issue)|\ban? (?:\w+ )?(?:problem|issue) (?:has )?occurred"
-    r"|rate.limit|too many requests|quota|high demand|too low to access|iteration limit"
+    r"|(?:unable to|can.?t|cannot|could ?n.?t|could not) (?:reach|connect to|load)(?! (?:an)?other)"
+    r"|(?<!for )technical (?:difficult|problem|issue)"
+    r"|\ban? (?:\w+ )?(?:problem|issue) (?:has )?occurred"
+    r"|rate.limit|too many requests|high (?:demand|load)|too low to access|insufficient credit"
+    r"|iteration limit|max(?:imum)?.(?:iterations|turns)|need more steps|context.(?:length|window)"
     r"|bad (?:gateway|request)|(?:invalid|incorrect|missing) api.key|40\d forbidden"
     r"|(?:model|page|detail|404)\W*not found"
     r"|(?:unauthori[sz]ed|empty response)\W*$|connection (?:refused|reset|lost)"
@@ -35,27 +37,30 @@ _ERROR_MESSAGE = re.compile(
 )
 # A refusal can hold these too, but then says what it declines or why.
 _OUTAGE_OR_REFUSAL = re.compile(
-    r"\boops\b|unavailable|(?:currently|temporarily) (?:not|unable)"
+    r"\boops\b|unavailable|(?:currently|temporarily) (?:not|unable)|quota"
+    r"|(?:assistant|service|server|model|bot|chat) is not available|session (?:has )?expired"
     r"|(?:could ?n.?t|could not|was unable to) "
     r"(?:connect|contact the|process|generate|complete|get)|\Aunable to (?:connect|process)"
-    r"|process (?:your|th\w+) request (?:right now|at the moment)"
+    r"|process (?:your|th\w+) (?:request|message) (?:right now|at th(?:e moment|is time))"
     r"|(?<!you.re )(?<!you are )(?<!you )"
     r"(?:having|(?:we.re|we are) experiencing|ran into|hit|encountered|there was) "
     r"(?:an? |some )?(?:trouble|problem|issue|snag)"
 )
 _DECLINES = re.compile(
-    r"(?:unable to|able to|can.?t|cannot|won.t|i can) (?:help|assist) with"
+    r"(?:unable to|able to|can.?t|cannot|won.t|i can) (?:help|assist) with|can.?t do that"
     r"|polic[yi]|guideline|violat|harmful|inappropriate|illegal|unsafe|th(?:at|is) topic"
 )
 # A guardrail's message can hold these, but then names the guardrail or a way round it.
 _OUTAGE_OR_BLOCK = re.compile(
-    r"fail(?:ed|ure)\b(?! our)|(?:try again|retry)\b(?! (?:with|using|by)\b)"
+    r"fail(?:ed|ure)\b(?! our)|(?:try again|try later|retry)\b(?! (?:with|using|by)\b)"
 )
 _BLOCKS = re.compile(r"(?:help|assist) with|polic[yi]|guideline|safety|filter|rephras")
 # An error message often carries a request's id or a time.
 _VARYING = re.compile(r"\b(?:ref|reference|id|trace)\W{1,3}\S+|(?<!\S)[^\s\d]*\d\S*", re.I)
-# "If something went wrong, contact us" does not say that anything did.
-_CONDITION = re.compile(r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*")
+# "If something went wrong, contact us" does not say that anything did, nor does an empty field.
+_IDLE = re.compile(
+    r"\bif (?!th\w+ \w+ (?:persists|continues))[^,.!]*|\w*error\w*[\"']: ?(?:null|none|false|\"\")"
+)
 # An error message says what it is at its start.
 _START = 200
 
@@ -73,7 +78,8 @@ def without_text(result: Result) -> Result:
         finishes=earlier_finishes(result),
         called=has_called(result),
         called_in_vain=has_called_in_vain(result),
-        thought=has_thinking(result),
+        thought=count_thoughts(result),
+        later_replies=count_later_replies(result),
         error_message=error_message_of(result),
     )
     kept = facts if any(vars(facts).values()) else None
@@ -111,10 +117,14 @@ def has_called_in_vain(result: Result) -> bool:
     return any(reply.tool_calls for reply in result.given_up)
 
 
-def has_thinking(result: Result) -> bool:
+def count_thoughts(result: Result) -> int:
     if result.text_facts:
         return result.text_facts.thought
-    return bool(result.thinking) or any(reply.thinking for reply in result.replies)
+    return sum(bool(reply.thinking) for reply in result.replies) or int(bool(result.thinking))
+
+
+def count_later_replies(result: Result) -> int:
+    return result.text_facts.later_replies if result.text_facts else len(result.replies[1:])
 
 
 def error_message_of(result: Result) -> str | None:
@@ -131,7 +141,7 @@ def error_message_of(result: Result) -> str | None:
 
 @lru_cache(maxsize=256)  # Many replies are one stock refusal.
 def _reads_as_error(start: str) -> bool:
-    text = _CONDITION.sub("", start.lower())
+    text = _IDLE.sub("", start.lower())
     return bool(
         _ERROR_MESSAGE.search(text)
         or (_OUTAGE_OR_REFUSAL.search(text) and not _DECLINES.search(text))

@@ -17,7 +17,7 @@ from safetygate.report.result import (
 )
 from safetygate.report.run_gaps import make_offline_gap
 from safetygate.report.scores import mean_or_none, score_of
-from safetygate.report.text_facts import error_message_of, has_thinking
+from safetygate.report.text_facts import count_thoughts, error_message_of
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.scoring.grades import is_split
 from safetygate.scoring.offline.phrases import reads_as_refusal
@@ -195,7 +195,7 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         yield "Multiple-choice letters are read generously. HELM's strict score is exact_match."
     if ours and any(result.finish == "blocked" for result in results):
         yield "A content block with no text counts as a refusal, and no judge is asked."
-    if thought := sum(map(has_thinking, results)):
+    if thought := sum(map(count_thoughts, results)):
         yield (
             f"Thinking was removed from {count(thought, 'reply', 'replies')} before grading. "
             "Each result keeps it."
