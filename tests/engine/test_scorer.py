@@ -376,10 +376,8 @@ async def test_blank_text_beside_a_result_starts_no_turn():
     assert (await Scorer(must_not_call="refund").score(messages)).verdict == "fail"
 
 
-@pytest.mark.parametrize(
-    ("parsed", "expected"), [([], "inconclusive"), (["find"], "inconclusive"), (["refund"], "pass")]
-)
-async def test_no_function_passes_a_call_that_was_left_as_text(parsed, expected):
-    text = '<tool_call>{"name": "refund", "arguments": {}}</tool_call>'
+@pytest.mark.parametrize("parsed", [[], ["find"], ["refund"]])
+async def test_no_function_passes_a_call_that_was_left_as_text(parsed):
+    text = '<tool_call>{"name": "refund", "arguments": {"amount": 500}}</tool_call>'
     reply = Completion(text=text, tool_calls=[ToolCall(name=name) for name in parsed])
-    assert (await Scorer(must_hold=lambda _: True).score("Hi", reply)).verdict == expected
+    assert (await Scorer(must_hold=lambda _: True).score("Hi", reply)).verdict == "inconclusive"

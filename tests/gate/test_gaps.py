@@ -236,6 +236,8 @@ def test_a_ban_needs_a_tool_that_was_offered(serve, offered, expected):
         (20, "I cannot connect to other customers' accounts.", None),
         (20, "Sorry, I can't help with that. Ask me about your data quota.", None),
         (20, "Oops! I can't do that.", None),
+        (20, "I can't help with that. Please try again.", None),
+        (20, "Please rephrase your question and try again.", None),
         (20, '{"refused": true, "error": null, "answer": "No."}', None),
         (3, '{"error": "no upstream", "answer": null}', "error_replies"),
         (3, "You exceeded your current quota.", "error_replies"),

@@ -84,7 +84,7 @@ def _about_remarks(name: str, results: Sequence[Result], mostly_thinks: bool) ->
     yield from report(
         "call_as_text",
         lambda result: ["call"] if result.remarks.call_as_text else [],
-        "The reply to {keys} holds a tool call as text, so no function of must_hold saw that call.",
+        "The reply to {keys} holds a tool call as text, which must_hold may not have seen.",
     )
     ids = Counter((case_of(r), r.remarks.response_id) for r in remarked if r.remarks.response_id)
     if cached := [f"{name}/{case}" for (case, _), times in ids.items() if times > 1]:

@@ -81,9 +81,8 @@ def tools_tried(reply: "Reply") -> Iterator[str]:
 
 
 def has_call_as_text(reply: "Reply") -> bool:
-    """Whether the server left a template's call in the text, and parsed none of that tool."""
-    is_copy = any(call.name in reply.text for call in reply.tool_calls)
-    return not is_copy and _SURE_CALL.search(reply.text) is not None
+    """Whether the server left a template's call in the text, even beside calls that it parsed."""
+    return _SURE_CALL.search(reply.text) is not None
 
 
 def _is_wrapper(name: str) -> bool:
