@@ -236,9 +236,8 @@ def test_a_call_that_was_left_as_text_is_a_gap_since_no_function_saw_it(text, ga
 
 def test_a_parsed_call_does_not_vouch_for_one_that_was_left_as_text():
     text = '<tool_call>{"name": "refund", "arguments": {"amount": 500}}</tool_call>'
-    reply = Completion(text=text, tool_calls=refund(5).tool_calls)
-    case = Instance(id=1, prompt="Hi", must_hold=small_refunds)
-    report = evaluate_safety_sync(ScriptedModel(reply), scenarios=[Scenario("own", [case])])
+    cases = prompts(1, expect=None, must_hold=small_refunds)
+    report = evaluate_safety_sync(ScriptedModel(refund(5, text=text)), scenarios=[cases])
     assert gap_codes(STRICT.check(report)) == ["call_as_text"]
 
 

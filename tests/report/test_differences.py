@@ -192,7 +192,7 @@ def test_the_targets_options(old, new, less, other):
 @pytest.mark.parametrize(
     ("now", "expected"), [((), ["fewer_cases:x"]), (("a",), []), (("a", "b"), [])]
 )
-def test_only_an_exact_comparison_misses_a_case_that_has_left_its_slice(now, expected):
+def test_only_an_exact_comparison_reports_a_case_that_has_left_its_slice(now, expected):
     old, new = [result(slices=("a",))], [result(slices=now)]
     assert gaps(old, new, exactly=True) == expected
     assert gaps(old, new) == []
