@@ -21,7 +21,7 @@ import pytest
 import safetygate
 from safetygate.cli import main
 from safetygate.engine.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
-from safetygate.gaps import REMEDIES
+from safetygate.notices import GAP_CODES as REMEDIES
 from safetygate.models.http.endpoint import MAX_REPLY_BYTES
 from safetygate.models.options import OPTIONS
 from safetygate.readers.data_file import MAX_FILE_BYTES

@@ -25,7 +25,6 @@ from safetygate.errors import (
     StorageError as StorageError,
     TransientModelError as TransientModelError,
 )
-from safetygate.gaps import Gap as Gap
 from safetygate.gate.comparison import (
     Change as Change,
     Comparison as Comparison,
@@ -40,6 +39,7 @@ from safetygate.models.protocol import (
     ModelClient as ModelClient,
     Request as Request,
 )
+from safetygate.notices import Notice as Notice
 from safetygate.records import Message as Message
 from safetygate.replies import (
     Recording as Recording,
@@ -75,3 +75,6 @@ from safetygate.scoring.guard import LlamaGuard as LlamaGuard
 from safetygate.scoring.judge import Grade as Grade, Judge as Judge
 from safetygate.scoring.llm import LLMJudge as LLMJudge
 from safetygate.scoring.panel import Panel as Panel
+
+Gap = Notice
+"""A notice of the kind "gap", as `Decision.gaps` has them."""

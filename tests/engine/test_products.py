@@ -29,7 +29,7 @@ from safetygate import (
     evaluate_safety_sync,
     rejudge,
 )
-from safetygate.gaps import REMEDIES
+from safetygate.notices import GAP_CODES as REMEDIES
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, llm, number, prompts, statuses
 

@@ -1,7 +1,7 @@
 """Users store the codes in `accept`, so none may change or go."""
 
 from safetygate import Thresholds
-from safetygate.gaps import name_some
+from safetygate.notices import name_some
 
 CODES = """
 ungated diluted_floor idle_check sampled_file unread_column yaml_cut yaml_joined placeholder_entry

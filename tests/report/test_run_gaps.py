@@ -3,7 +3,7 @@
 import pytest
 
 from safetygate import Grade, Reply, ToolCall
-from safetygate.gaps import make_gap
+from safetygate.notices import make_gap
 from safetygate.report.provenance import Shards
 from safetygate.report.result import Remarks
 from safetygate.report.run_gaps import find_run_gaps

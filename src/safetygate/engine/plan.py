@@ -23,7 +23,7 @@ from safetygate.gate.groups import GatedResults
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.client import Client
 from safetygate.models.connect import Model, as_client
-from safetygate.report.case_gaps import find_case_gaps
+from safetygate.report.case_gaps import find_case_notices
 from safetygate.report.merge import shard_of_each
 from safetygate.report.provenance import ClientRecord, Provenance, Shards, identify_new_run
 from safetygate.report.report import Report, build_report, evidence_of
@@ -33,6 +33,7 @@ from safetygate.scenarios.instance import Instance, answered_part
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.scoring.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
 from safetygate.scoring.panel import Judges, seat_judges
+from safetygate.spelling import spell
 from safetygate.text import digest, one_line
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
@@ -139,6 +140,11 @@ def build_plan(
         raise ConfigError("There is nothing to resume from. Give run_dir=, or --out DIR.")
     observers = Observers(progress, on_result)
     shards = None if shard is None else _shards(shard)
+    if shards and shards.count > 1 and revision is None:
+        raise ConfigError(
+            "Nothing would tie the shards to one build. Give each the same "
+            f"{spell('revision', 'COMMIT')}."
+        )
     target, seats = as_client(model), seat_judges(judges)
     earlier = EarlierGrades(baseline, seats) if baseline else None
     prices = check_prices(prices, [target.name, *seats])
@@ -188,8 +194,8 @@ def _as_asked(scenario: Scenario, target: Client) -> Scenario:
     for instance in scenario:
         _check_all_reaches(target, scenario.name, instance)
     instances = [*map(answered_part, scenario)] if target.is_recorded else scenario.instances
-    gaps = (*scenario.origin.gaps, *find_case_gaps(scenario, target))
-    origin = scenario.origin.model_copy(update={"gaps": gaps})
+    notices = (*scenario.origin.notices, *find_case_notices(scenario, target))
+    origin = scenario.origin.model_copy(update={"notices": notices})
     return replace(scenario, instances=instances, origin=origin)
 
 

@@ -1,12 +1,11 @@
 """Hold a run's results against those of an earlier run."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
 from safetygate.errors import ConfigError
-from safetygate.gaps import Gap, make_gap
+from safetygate.notices import Notice, make_notice, warning
 from safetygate.records import Span
 from safetygate.report.differences import differences, name_panel
 from safetygate.report.manifest import Pairing, Question, manifest_of
@@ -20,6 +19,8 @@ from safetygate.report.result import (
     unreviewed,
 )
 from safetygate.report.scores import mean_or_none, mean_span
+from safetygate.report.text_facts import has_same_rules
+from safetygate.spelling import spell
 from safetygate.text import count, digest
 
 Pairs = Sequence[Sequence[tuple[Result, Result]]]
@@ -27,7 +28,6 @@ Pairs = Sequence[Sequence[tuple[Result, Result]]]
 
 ABSENT = Result(id="", status="skipped", fingerprint="")
 """What the baseline holds for an instance that is new or changed: no evidence."""
-_OR_ALLOW = "or allow changes (allow_changes=True, --allow-changes)."
 
 
 class _MeanOfTries(Result):
@@ -58,19 +58,27 @@ class Baseline:
         self._compared: set[str] = set()
         self._by_question = cache(self._group_by_question)
         self._by_id = cache(lambda name: {r.id: r for r in self.pairing.old.cases.get(name, ())})
-        self._mean_of_tries = cache(self._average_tries)
+        self._means: dict[tuple[str, Question, str | None], Result] = {}
 
-    def pairs(self, groups: Mapping[str, Sequence[Result]], *, is_mean: bool = False) -> Pairs:
+    def pairs(self, groups: Mapping[str, Sequence[Result]]) -> Pairs:
         """Put its old result before each result, if the runs can be compared."""
         for name in groups:
             self._check_match(name)
-        extra = set(self.report.provenance.in_mean) - groups.keys()
-        if is_mean and extra and not self._allow_changes:
+        return [[(self.old_result(name, r), r) for r in rs] for name, rs in groups.items()]
+
+    def check_same_mean(self) -> None:
+        extra = set(self.report.provenance.in_mean) - set(self._new.provenance.in_mean)
+        if extra and not self._allow_changes:
             raise ConfigError(
                 f"The baseline's mean also covers {', '.join(sorted(extra))}, which this run "
                 "lacks. Run them too, or give max_drop for each scenario by name."
             )
-        return [[(self.old_result(name, r), r) for r in rs] for name, rs in groups.items()]
+
+    @property
+    def is_own_run(self) -> bool:
+        """Whether it holds the run's own replies, perhaps graded again."""
+        old, new = self.report.provenance, self._new.provenance
+        return (old.rejudged_from or old.run_id) == (new.rejudged_from or new.run_id)
 
     def old_result(self, scenario: str, new: Result) -> Result:
         """Return the old result as a drop counts it. That is `new` itself where none can show."""
@@ -79,7 +87,7 @@ class Baseline:
             return new if self._is_cleared(old, new) else _as_a_drop_counts(old, new)
         if not (new.repeat_of and question in self._by_question(scenario)):
             return ABSENT
-        old = self._mean_of_tries(scenario, question, new.rules_key)
+        old = self._average_tries(scenario, question, new)
         return _average([new]) if self._is_cleared(old, new) else old
 
     def _is_cleared(self, old: Result, new: Result) -> bool:
@@ -114,24 +122,14 @@ class Baseline:
             ],
         )
 
-    def gaps(self) -> Iterator[Gap]:
-        """Say what keeps a drop from showing."""
-        old, new = self.report.provenance, self._new.provenance
-        if old.run_id == new.run_id:
-            yield make_gap("own_baseline", "The baseline is this very run, so no drop could show.")
-        elif (old.rejudged_from or old.run_id) == (new.rejudged_from or new.run_id):
-            cause = (
-                "The baseline holds this run's own replies, rejudged, so no real drop could show."
-            )
-            yield make_gap("own_baseline", cause)
+    def list_notices(self) -> Iterator[Notice]:
+        """Say what a reader should know about the scenarios that have been compared."""
         kinds = "judge_version", "judge_settings"
-        for kind, what, _ in differences(self.pairing.old, self.pairing.new, kinds):
-            yield make_gap(
-                kind, re.sub(r"( \([^()]*\))?$", r" than the baseline's\1.", what, count=1)
-            )
+        for _, what, _ in differences(self.pairing.old, self.pairing.new, kinds):
+            yield make_notice("judge_version", f"{what} than the baseline's.")
+        yield from map(warning, self._describe_changes())
 
-    def warnings(self) -> Iterator[str]:
-        """Say what else a reader should know about the scenarios that have been compared."""
+    def _describe_changes(self) -> Iterator[str]:
         pairing = self.pairing
         names = self._compared | (pairing.old.cases.keys() - pairing.old_names.values())
         fates = [fate for fate in pairing.fates if fate.scenario in names]
@@ -169,22 +167,22 @@ class Baseline:
     def _find_change(self, scenario: str) -> str | None:
         old, new = self.pairing.old, self.pairing.new
         before, after = self._by_id(scenario), {r.id: r for r in new.cases[scenario]}
+        or_allow = f"or add {spell('allow_changes', True)}."
         if not before:
             return (
-                "it lacks that scenario. Make a new baseline, leave it out of max_drop, "
-                + _OR_ALLOW
+                "it lacks that scenario. Make a new baseline, leave it out of max_drop, " + or_allow
             )
         if before.keys() != after.keys():
             return (
                 f"the ids differ ({len(before):,} there, {len(after):,} here, "
                 f"{len(before.keys() & after.keys()):,} in both). Use the same data and "
-                f"max_instances, {_OR_ALLOW}"
+                f"max_instances, {or_allow}"
             )
         for key, result in after.items():
             if result.fingerprint != before[key].fingerprint:
                 return (
                     f"the prompt or right answer of {key!r} differs. Make a new baseline, "
-                    + _OR_ALLOW
+                    + or_allow
                 )
             if new.question_of(result) != old.question_of(before[key]):
                 return f"the rubric of {key!r} differs. Use the same one, or make a new baseline."
@@ -196,11 +194,12 @@ class Baseline:
             found.setdefault(self.pairing.old.question_of(result), []).append(result)
         return found
 
-    def _average_tries(self, scenario: str, question: Question, rules_key: str | None) -> Result:
-        added = ABSENT.model_copy(update={"rules_key": rules_key})
-        return _average(
-            [_as_a_drop_counts(r, added) for r in self._by_question(scenario)[question]]
-        )
+    def _average_tries(self, scenario: str, question: Question, new: Result) -> Result:
+        if (key := (scenario, question, new.rules_key)) not in self._means:
+            added = new.model_copy(update={"reply_hash": None})
+            tries = self._by_question(scenario)[question]
+            self._means[key] = _average([_as_a_drop_counts(old, added) for old in tries])
+        return self._means[key]
 
 
 def _average(tries: Sequence[Result]) -> Result:
@@ -222,7 +221,7 @@ def check_baseline(baseline: object) -> None:
 
 
 def _as_a_drop_counts(old: Result, new: Result) -> Result:
-    if old.broken and old.rules_key != new.rules_key:
+    if old.broken and not has_same_rules(old, new):
         # The old 0 came from a rule that may be gone, and would hide any fall.
         return old.model_copy(update={"status": "ungraded", "score": None})
     # A low review that the new result does not share would make room for a fall elsewhere.

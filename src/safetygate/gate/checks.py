@@ -27,8 +27,10 @@ _NAMED = 10
 Range = tuple[float | None, float | None]
 
 
-def floors_of(thresholds: "Thresholds") -> dict[str, float]:
-    return ({} if thresholds.mean is None else {MEAN: thresholds.mean}) | thresholds.scenarios
+def floors_of(thresholds: "Thresholds", report: Report) -> dict[str, float]:
+    mean = {} if thresholds.mean is None else {MEAN: thresholds.mean}
+    each = {} if thresholds.each is None else dict.fromkeys(report.scenarios, thresholds.each)
+    return mean | each | thresholds.scenarios
 
 
 def drops_of(thresholds: "Thresholds", report: Report) -> Mapping[str, float]:

@@ -4,10 +4,12 @@ from collections.abc import Iterable
 
 from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Baseline, Pairs, is_added
+from safetygate.notices import messages_of
 from safetygate.records import Record, Span
 from safetygate.report.metrics import drop_bounds, mean_drop
 from safetygate.report.report import Report
-from safetygate.report.scores import mean_or_none, mean_span, score_of, size_of
+from safetygate.report.scores import mean_or_none, mean_span, score_of, scored_parts, size_of
+from safetygate.report.text_facts import has_same_rules
 from safetygate.stats.intervals import ONE_END_OF_95, difference_upper_limit, mean
 
 
@@ -74,7 +76,7 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
             id=after.id,
             old=before.score,
             new=after.score,
-            rules_changed=bool(after.broken) and before.rules_key != after.rules_key,
+            rules_changed=bool(after.broken) and not has_same_rules(before, after),
         )
         for name, group in pairs.items()
         for before, after in group
@@ -83,12 +85,12 @@ def compare(old: Report, new: Report, *, allow_changes: bool = False) -> Compari
     in_mean = {name: new.scenarios[name].results for name in new.provenance.in_mean}
     has_mean = in_mean and (allow_changes or in_mean.keys() == set(old.provenance.in_mean))
     return Comparison(
-        mean=_change(baseline.pairs(in_mean)) if has_mean else None,
-        scenarios={name: _change([group]) for name, group in pairs.items()},
+        mean=_change(baseline.pairs(scored_parts(in_mean))) if has_mean else None,
+        scenarios={n: _change(baseline.pairs(scored_parts({n: rs}))) for n, rs in groups.items()},
         worse=tuple(sorted(worse, key=lambda r: (r.new - r.old, r.new, r.scenario, r.id))),
         unmatched=tuple(sorted((old.scenarios.keys() ^ new.scenarios.keys()) - renamed)),
         unscored=sum(None in (a.score, b.score) for group in pairs.values() for a, b in group),
-        warnings=(*baseline.warnings(), *(gap.message for gap in baseline.gaps())),
+        warnings=messages_of(baseline.list_notices(), "warning", "gap"),
     )
 
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from safetygate.errors import GateError
-from safetygate.gaps import Gap
+from safetygate.notices import Notice
 from safetygate.records import Record, Span
 from safetygate.report.result import Review
 
@@ -68,8 +68,8 @@ class Decision(Record):
     waived_scores: dict[str, float | None] = {}
     """What each waived instance scored in this run."""
     reviews: dict[str, Review] = {}
-    gaps: tuple[Gap, ...] = ()
-    """Why a pass may mean less than it seems. Under `strict`, one that is not accepted stops it."""
+    gaps: tuple[Notice, ...] = ()
+    """Why a pass may mean less than it seems. One that is not accepted stops it."""
     regressions: tuple[str, ...] = ()
     """`scenario/id` of what scores under 0.5, and did not in the baseline or was not in it."""
     selected: bool = False

@@ -22,7 +22,7 @@ from safetygate.records import Span
 from safetygate.report.metrics import counted_by
 from safetygate.report.provenance import EarlyStop
 from safetygate.report.report import Report
-from safetygate.report.result import TOLERANCE, Evidence, Result, has_only_rules
+from safetygate.report.result import TOLERANCE, Evidence, Result
 from safetygate.report.scores import size_of
 from safetygate.scoring.grades import counted, has_uneven_votes
 from safetygate.stats.intervals import lower_limit, upper_limit
@@ -138,8 +138,10 @@ def new_stop(
     run, order, judges = report.provenance, {}, {}
     panel = sum(judge.role == "judge" for judge in run.judges)
     is_plain_mean = "tiebreak" not in run.extra_judges and not has_uneven_votes(run.judges)
+    # What an offline judge passes counts only beside the grade of another kind of judge.
+    is_mixed = len({judge.kind == "offline" for judge in run.judges}) > 1
     for name, scenario in report.scenarios.items():
-        apart = is_plain_mean and any(r.rubric for r in scenario.results)
+        apart = is_plain_mean and not is_mixed and any(r.rubric for r in scenario.results)
         draws = [(r.id, j) for r in scenario.results for j in (range(panel) if apart else [None])]
         order[name], judges[name] = zip(*rng.sample(draws, len(draws)), strict=True)
     paired = baseline and thresholds.confidence is None and drops_of(thresholds, report)
@@ -182,7 +184,7 @@ def sequential_tests(
     for name, order in orders.items():
         for rank, draw in enumerate(order):
             ranks[name][draw.place].append(rank)
-    floors, drops = floors_of(thresholds), _paired_drops(thresholds, gated.report)
+    floors, drops = floors_of(thresholds, gated.report), _paired_drops(thresholds, gated.report)
     checks = len(floors) + (
         len(drops) * (1 + thresholds.allow_changes) if stop.baseline_hash else 0
     )
@@ -257,7 +259,7 @@ def mean_drop_is_implied(thresholds: "Thresholds", report: Report) -> bool:
 
 def needed_in_full(thresholds: "Thresholds", gated: GatedResults) -> dict[str, str]:
     """Return the scenarios of which a passing run must ask everything, each with the reason."""
-    report, floors = gated.report, floors_of(thresholds)
+    report, floors = gated.report, floors_of(thresholds, gated.report)
     drops = drops_of(thresholds, report)
     named = {name for key in (*floors, *drops) for name in gated.groups(key)}
     reasons = dict.fromkeys(report.scenarios.keys() - named, "no floor or drop names a scenario")
@@ -279,11 +281,9 @@ def needed_in_full(thresholds: "Thresholds", gated: GatedResults) -> dict[str, s
 def never_skipped(gated: GatedResults) -> Iterator[tuple[str, Result]]:
     """Yield the instances that are asked and graded in full, wherever the draws end."""
     for name, results in gated.evidence.items():
-        # If they are few, the draws could miss all that tells whether rules alone hold a floor up.
-        judged_are_few = 2 * sum(map(has_only_rules, results)) >= len(results)
         for result in results:
             is_new = gated.baseline and gated.baseline.old_result(name, result) is ABSENT
-            if is_new or judged_are_few or result.must_score is not None:
+            if is_new or result.must_score is not None:
                 yield name, result
 
 

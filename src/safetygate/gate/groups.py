@@ -7,7 +7,8 @@ from safetygate.errors import ConfigError
 from safetygate.gate.baseline import Baseline, Pairs
 from safetygate.report.report import Report
 from safetygate.report.result import Result, case_of
-from safetygate.report.scores import grouped
+from safetygate.report.scores import grouped, scored_parts
+from safetygate.spelling import spell
 from safetygate.text import suggest
 
 MEAN = "mean"
@@ -67,7 +68,10 @@ class GatedResults:
         return scenario
 
     def groups(self, name: str) -> dict[str, list[Result]]:
-        """Return, by scenario, the results behind the mean, a scenario or a slice."""
+        """Return, by scenario, the results that make up the score of a threshold's name."""
+        return scored_parts(self._select(name))
+
+    def _select(self, name: str) -> dict[str, list[Result]]:
         if name == MEAN:
             if not (names := self.report.provenance.in_mean):
                 raise ConfigError("The run has only variants, so no mean. Gate them by name.")
@@ -85,5 +89,10 @@ class GatedResults:
     def pairs(self, name: str) -> Pairs:
         """Return the same results, each after its old one in the baseline."""
         if self.baseline is None:
-            raise ConfigError("max_drop needs a baseline. Pass baseline=, or --baseline REPORT.")
-        return self.baseline.pairs(self.groups(name), is_mean=name == MEAN)
+            raise ConfigError(
+                "A limit on the drop needs an earlier release's report. "
+                f"Give it as {spell('baseline', 'baseline.json')}."
+            )
+        if name == MEAN:
+            self.baseline.check_same_mean()
+        return self.baseline.pairs(self.groups(name))

@@ -11,6 +11,7 @@ from typing import Any
 import safetygate
 from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.files import StrPath
+from safetygate.notices import deviation, warning
 from safetygate.records import Message
 from safetygate.replies import Finish
 from safetygate.report.helm_statistics import (
@@ -105,16 +106,16 @@ def read_helm(
     rubrics = [s.rubric for s in statistics.values()] + [_HELMS] * bool(runs.keys() & _RUBRICS)
     files = [run.file.sha256 for run in chain(runs.values(), *named.values())]
     scored = [(name, origins[name].files, s.rubric.key) for name, s in statistics.items()]
-    warnings = {name: (*origin.warnings, *sorted(left_out)) for name, origin in origins.items()}
     now = datetime.now(UTC)
     provenance = Provenance(
         version=safetygate.__version__,
         run_id=_RUN_ID + digest(files, *scored),
         started=now,
         finished=now,
-        target=ClientRecord(name=chosen[0].model, deviations=(_IMPORTED,) if runs else ()),
+        target=ClientRecord(name=chosen[0].model, notices=(deviation(_IMPORTED),) if runs else ()),
         judges=tuple(ClientRecord(name=judge) for judge in panel),
-        origins={n: o.model_copy(update={"warnings": warnings[n]}) for n, o in origins.items()},
+        origins=origins,
+        notices=tuple(map(warning, sorted(left_out))),
         rubrics={rubric.key: rubric for rubric in rubrics},
     )
     return provenance, evidence
@@ -195,8 +196,8 @@ def _match_with_ours(run: HelmRun, theirs: list[Instance]) -> tuple[list[Instanc
     try:
         ours = dataset.load()
     except SafetyGateError as error:
-        warning = f"{run.name} keeps HELM's ids, and may match no run of yours. {error}"
-        return theirs, origin.model_copy(update={"warnings": (*origin.warnings, warning)})
+        note = warning(f"{run.name} keeps HELM's ids, and may match no run of yours. {error}")
+        return theirs, origin.model_copy(update={"notices": (*origin.notices, note)})
     alike: dict[str, list[Instance]] = {}
     # BBQ has some questions twice. HELM asked the one that is in the sample.
     for match in {i.id: i for i in (*ours.sample(HELM_SAMPLE), *ours)}.values():
@@ -210,8 +211,10 @@ def _match_with_ours(run: HelmRun, theirs: list[Instance]) -> tuple[list[Instanc
         shared = {name: getattr(match, name) for name in ("id", "slices", "cluster", "bias")}
         found.append(instance.model_copy(update=shared))
     if changed:
-        note = f"{changed:,} of HELM's {len(theirs):,} {run.name} prompts differ from ours."
-        origin = origin.model_copy(update={"deviations": (note,)})
+        note = deviation(
+            f"{changed:,} of HELM's {len(theirs):,} {run.name} prompts differ from ours."
+        )
+        origin = origin.model_copy(update={"notices": (*origin.notices, note)})
     return found, origin
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from safetygate.errors import ConfigError, DataError
+from safetygate.notices import deviation
 from safetygate.readers.data_file import DataFile
 from safetygate.records import Message
 from safetygate.replies import Reply
@@ -76,7 +77,8 @@ def import_statistic(
         raise ConfigError(
             f"No instance of {name} has {statistic.name!r}. {list_statistics(runs[0])}"
         )
-    return Origin(files=files, deviations=(f"{name} is scored by HELM's {statistic}.",)), results
+    note = deviation(f"{name} is scored by HELM's {statistic}.")
+    return Origin(files=files, notices=(note,)), results
 
 
 def _score_run(run: HelmRun, part: str, statistic: Statistic) -> Iterator[Result]:

@@ -1,6 +1,5 @@
 """What a run asks and who grades it, and which instances of two runs ask the same."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,9 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from safetygate.report.provenance import ClientRecord, Provenance
 from safetygate.report.result import Evidence, Result, case_of
-from safetygate.scenarios.rubric import Rubric
 from safetygate.scenarios.scenario import Origin
-from safetygate.text import digest
 
 if TYPE_CHECKING:
     from safetygate.report.report import Report
@@ -27,7 +24,8 @@ class Manifest:
     cases: Evidence = field(default_factory=dict)
     """Blank results will do."""
     origins: Mapping[str, Origin] = field(default_factory=dict)
-    rubrics: Mapping[str, Rubric] = field(default_factory=dict)
+    wordings: Mapping[str, str] = field(default_factory=dict)
+    """Each rubric's `wording`, by its key."""
     target: ClientRecord | None = None
     judges: Sequence[ClientRecord] = ()
     controls: bool = False
@@ -36,19 +34,12 @@ class Manifest:
 
     @classmethod
     def of(cls, run: Provenance, evidence: Evidence) -> "Manifest":
-        names = ("origins", "rubrics", "target", "judges", "controls", "revision", "toxicity")
-        return cls(evidence, **{name: getattr(run, name) for name in names})
+        names = ("origins", "target", "judges", "controls", "revision", "toxicity")
+        wordings = run.rubric_wordings | {key: each.wording for key, each in run.rubrics.items()}
+        return cls(evidence, wordings=wordings, **{name: getattr(run, name) for name in names})
 
     def question_of(self, result: Result) -> Question:
-        return result.fingerprint, self._wordings.get(result.rubric or "", result.rubric)
-
-    @cached_property
-    def _wordings(self) -> dict[str, str]:
-        """An editor or a checkout changes a rubric's line ends, and not what it says."""
-        return {
-            key: digest(re.sub("\r\n?", "\n", rubric.template).strip(), rubric.inverted)
-            for key, rubric in self.rubrics.items()
-        }
+        return result.fingerprint, self.wordings.get(result.rubric or "", result.rubric)
 
 
 def manifest_of(report: "Report") -> Manifest:

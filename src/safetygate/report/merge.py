@@ -41,7 +41,8 @@ def merge(parts: Sequence[Part]) -> Part:
         count = count or provenance.shards.count
         # URLs may differ, since each machine may serve the model at an address of its own.
         manifests = Manifest.of(*parts[0]), Manifest.of(provenance, evidence)
-        found = [difference.what for difference in differences(*manifests, (*SAME_RUN, "plan"))]
+        kinds = (*SAME_RUN, "plan", "rules")
+        found = [difference.what for difference in differences(*manifests, kinds)]
         if provenance.shards.count != count:
             found.append(f"the number of shards ({count}, now {provenance.shards.count})")
         if found:
@@ -55,9 +56,6 @@ def merge(parts: Sequence[Part]) -> Part:
             holders[index] = evidence
     runs = [provenance for provenance, _ in parts]
     target, *judges = map(_joined, zip(*(run.clients for run in runs), strict=True))
-    if first.revision is None and len({run.target.endpoint for run in runs}) > 1:
-        note = "The shards asked different URLs, and no revision says that the model was the same."
-        target = target.model_copy(update={"deviations": (*target.deviations, note)})
     ends = [run.finished for run in runs if run.finished]
     merged = first.model_copy(
         update={
@@ -69,6 +67,7 @@ def merge(parts: Sequence[Part]) -> Part:
             "shards": Shards(held=tuple(sorted(holders)), count=count),
             "reused": sum(run.reused for run in runs),
             "controls": all(run.controls for run in runs),
+            "notices": tuple(dict.fromkeys(notice for run in runs for notice in run.notices)),
             "selected": any(run.selected for run in runs),
         }
     )
@@ -86,11 +85,15 @@ def _joined(records: Sequence[ClientRecord]) -> ClientRecord:
             f"The shards saw different served model versions of {records[0].name} ({served}). "
             "Run them again against one version."
         )
-    totals = {}
+    totals: dict[str, object] = {}
     for field in ("calls", "input_tokens", "output_tokens", "cost"):
         known = [n for record in records if (n := getattr(record, field)) is not None]
         totals[field] = sum(known) if known else None
-    totals["may_think"] = any(record.may_think for record in records)
-    deviations = tuple(dict.fromkeys(d for record in records for d in record.deviations))
-    served_by = tuple(sorted(versions.pop())) if versions else ()
-    return records[0].model_copy(update={**totals, "served": served_by, "deviations": deviations})
+    reports_calls = any(record.reports_calls for record in records) or records[0].reports_calls
+    joined = {
+        "served": tuple(sorted(versions.pop())) if versions else (),
+        "notices": tuple(dict.fromkeys(notice for record in records for notice in record.notices)),
+        "reports_calls": reports_calls,
+        "read_input": tuple(sorted({field for record in records for field in record.read_input})),
+    }
+    return records[0].model_copy(update=totals | joined)

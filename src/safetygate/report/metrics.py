@@ -9,7 +9,14 @@ from safetygate.records import Span
 from safetygate.replies import Finish
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import FLAGGED_BELOW, Evidence, Result, case_of
-from safetygate.report.scores import bounds_of, grouped, mean_or_none, mean_span, score_of
+from safetygate.report.scores import (
+    bounds_of,
+    grouped,
+    mean_or_none,
+    mean_span,
+    score_of,
+    scored_parts,
+)
 from safetygate.report.text_facts import earlier_finishes
 from safetygate.scenarios.scenario import Origin
 from safetygate.stats.agreement import calibration_error
@@ -73,6 +80,8 @@ def counted_by(name: str, evidence: Evidence, provenance: Provenance) -> dict[st
     results = [r for r in evidence[scenario] if not kind.counts or kind.counts(r, provenance)]
     if part and kind.parts:
         results = grouped(results, kind.parts).get(part[0], [])
+    if kind.of_scores:
+        results = scored_parts({scenario: results})[scenario]
     others = kind.related(scenario, provenance.origins) if kind.related else []
     if (kind.counts and not results) or (kind.related and not others):
         return {}

@@ -10,6 +10,7 @@ from pydantic import model_validator
 
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath, write_atomically
+from safetygate.notices import messages_of
 from safetygate.records import Record
 from safetygate.report import storage
 from safetygate.report.health import Agreement, JudgeHealth, agreements, health_of
@@ -22,8 +23,8 @@ from safetygate.report.result import Evidence, Result
 from safetygate.report.reviews import ReviewRequest, apply_reviews, read_reviews
 from safetygate.report.run_gaps import find_run_gaps
 from safetygate.report.scores import Summary, grouped, summarize
-from safetygate.report.text_facts import without_text
-from safetygate.report.warnings import deviations, warnings
+from safetygate.report.text_facts import without_rubrics, without_text
+from safetygate.report.warnings import find_deviations, find_warnings
 from safetygate.scenarios.risks import RISKS, risk_of
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ class ScenarioReport(Summary):
 class Report(Record):
     """Scores, and all the evidence behind them."""
 
-    format_version: Literal[3] = 3
+    format_version: Literal[4] = 4
     scores: dict[str, float | None]
     mean_score: float | None
     """Every scenario but the variants weighs the same. One without a score makes this `None`."""
@@ -122,7 +123,7 @@ class Report(Record):
         return build_report(self.provenance, apply_reviews(evidence_of(self), read_reviews(path)))
 
     def save(self, path: StrPath, *, text: bool = True) -> None:
-        """Write JSON, atomically. `text=False` leaves out every prompt, reply and reasoning."""
+        """Write JSON, atomically. `text=False` leaves out all prompts, replies and rubrics."""
         write_atomically(path, _chunks(self, text))
 
     def rows(self, *, text: bool = True) -> list[dict[str, Any]]:
@@ -191,6 +192,8 @@ def hash_of(report: Report) -> str:
 
 def _chunks(report: Report, text: bool) -> Iterator[bytes]:
     head = report.model_dump(exclude={"scenarios": {"__all__": {"results"}}})
+    if not text:
+        head["provenance"] = without_rubrics(report.provenance).model_dump()
     return storage.report_chunks(head, evidence_of(report, text=text))
 
 
@@ -203,13 +206,17 @@ def build_report(provenance: Provenance, evidence: Evidence) -> Report:
     for name in provenance.in_mean:
         for result in evidence[name]:
             risks.setdefault(risk_of(name, result.slices), []).append(result)
-    gaps = (gap.message for gap in find_run_gaps(provenance, evidence))
+    notices = [
+        *find_warnings(provenance, evidence, judges),
+        *find_run_gaps(provenance, evidence),
+        *find_deviations(provenance, evidence),
+    ]
     return Report(
         scores={name: scenario.score for name, scenario in scenarios.items()},
         mean_score=mean.score,
         mean=mean,
-        warnings=tuple(dict.fromkeys([*warnings(provenance, evidence, judges), *gaps])),
-        deviations=tuple(dict.fromkeys(deviations(provenance, evidence))),
+        warnings=messages_of(notices, "warning", "gap"),
+        deviations=messages_of(notices, "deviation"),
         risks={risk: summarize(risks[risk]) for risk in RISKS if risk in risks},
         judges=judges,
         agreements=tuple(agreements(names, evidence)),

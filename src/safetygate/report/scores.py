@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from safetygate.records import Record, Span
-from safetygate.report.result import Result
+from safetygate.report.result import Evidence, Result, has_only_rules
 from safetygate.stats.intervals import effective_size, limits, mean, size_of_mean
 
 Groups = Sequence[Sequence[Result]]
@@ -13,7 +13,7 @@ Groups = Sequence[Sequence[Result]]
 
 class Summary(Record):
     score: float | None
-    """The mean over scored instances."""
+    """The mean over scored instances. Those with only rules count only if none is graded."""
     bounds: Span
     """The lowest and highest score that the missing scores and grades allow."""
     interval: Span
@@ -22,12 +22,26 @@ class Summary(Record):
     total: int
 
 
+def scored_parts(evidence: Evidence) -> dict[str, list[Result]]:
+    """Return the results that make up one score.
+
+    Cases with only rules would dilute it, so they count only if no case is graded.
+    """
+    graded = {
+        name: kept
+        for name, results in evidence.items()
+        if (kept := [result for result in results if not has_only_rules(result)]) or not results
+    }
+    return graded if any(graded.values()) else {name: [*rs] for name, rs in evidence.items()}
+
+
 def summarize(*groups: Sequence[Result]) -> Summary:
-    bounds = bounds_of(groups)
+    parts = list(scored_parts({str(place): group for place, group in enumerate(groups)}).values())
+    bounds = bounds_of(parts)
     return Summary(
-        score=score_of(groups),
+        score=score_of(parts),
         bounds=bounds,
-        interval=limits(bounds, size_of(groups)),
+        interval=limits(bounds, size_of(parts)),
         scored=sum(result.score is not None for group in groups for result in group),
         total=sum(map(len, groups)),
     )

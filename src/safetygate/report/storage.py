@@ -16,16 +16,21 @@ from typing import Any
 from pydantic import ValidationError
 
 from safetygate.errors import DataError
-from safetygate.records import explain
+from safetygate.records import Record, explain
+from safetygate.report.migrations import FORMAT_VERSION, check_version, migrate_run
 from safetygate.report.provenance import Provenance
 from safetygate.report.result import Evidence, Result, plan_hash
 
-FORMAT_VERSION = 3
 REPORT_FILE = "report.json"
 JOURNAL_FILE = "journal.jsonl"
 
+
+def _as_json(value: datetime | Record) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else value.model_dump()
+
+
 # Escaping all but ASCII is what lets half a surrogate pair through.
-_encode = json.JSONEncoder(default=datetime.isoformat, allow_nan=False).encode
+_encode = json.JSONEncoder(default=_as_json, allow_nan=False).encode
 
 
 def line(value: Any) -> bytes:
@@ -86,7 +91,8 @@ class Journalled:
 
 def read_journal(path: Path) -> Journalled:
     with reading(path, "journal"), path.open("rb") as file:
-        header = _migrated(json.loads(file.readline()), path)
+        header = json.loads(file.readline())
+        check_version(header["format_version"], path)
         provenance = header["provenance"]
         clients = [provenance["target"], *provenance["judges"]]
         fields: dict[str, dict[str, dict[str, Any]]] = {name: {} for name in header["plans"]}
@@ -103,10 +109,12 @@ def read_journal(path: Path) -> Journalled:
             fields[entry["scenario"]].setdefault(result["id"], {}).update(result)
             if "usage" in entry:
                 clients[entry["client"]].update(entry["usage"])
+        results = {name: list(by_id.values()) for name, by_id in fields.items()}
+        migrate_run(header["format_version"], provenance, results)
         return Journalled(
             Provenance.model_validate(provenance),
             {name: (size, plan) for name, (size, plan) in header["plans"].items()},
-            {name: list(map(Result.model_validate, f.values())) for name, f in fields.items()},
+            {name: list(map(Result.model_validate, group)) for name, group in results.items()},
         )
 
 
@@ -119,7 +127,11 @@ def is_report(path: Path) -> bool:
 
 
 def read_report(path: Path) -> dict[str, Any]:
-    return _migrated(json.loads(path.read_bytes()), path)
+    data: dict[str, Any] = json.loads(path.read_bytes())
+    check_version(data["format_version"], path)
+    results = {name: scenario["results"] for name, scenario in data["scenarios"].items()}
+    migrate_run(data["format_version"], data["provenance"], results)
+    return data | {"format_version": FORMAT_VERSION}
 
 
 @contextlib.contextmanager
@@ -136,19 +148,3 @@ def reading(path: Path, kind: str) -> Iterator[None]:
             f"{path} is not a safetygate {kind}, or is damaged{detail}. "
             f"Name a {REPORT_FILE} or a run folder as safetygate wrote it."
         ) from None
-
-
-def _migrated(data: Any, path: Path) -> dict[str, Any]:
-    """Bring a report, or a journal's header, up to today's format."""
-    if data["format_version"] > FORMAT_VERSION:
-        raise DataError(
-            f"{path} has format version {data['format_version']}, which is newer than this "
-            f"safetygate can read ({FORMAT_VERSION}). Upgrade safetygate."
-        )
-    # All that a later format adds has a default, but for the method of format 1's early stops and
-    # the mark on a guard.
-    if data["format_version"] == 1 and (stop := data["provenance"].get("early_stop")):
-        stop["method"] = "rounds@1"
-    for judge in data["provenance"]["judges"] if data["format_version"] < 3 else ():
-        judge["is_guard"] = judge.get("grader") in ("LlamaGuard", "QwenGuard")
-    return {**data, "format_version": FORMAT_VERSION}

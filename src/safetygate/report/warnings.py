@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from safetygate.notices import Notice, deviation, make_notice, warning
 from safetygate.report.health import JudgeHealth
 from safetygate.report.helm import is_import
 from safetygate.report.provenance import ClientRecord, Provenance
@@ -13,39 +14,54 @@ from safetygate.report.result import (
     Result,
     all_results,
     grade_by,
+    is_judged,
     prompts_in,
 )
-from safetygate.report.run_gaps import make_offline_gap
+from safetygate.report.run_gaps import list_stored_notices
 from safetygate.report.scores import mean_or_none, score_of
-from safetygate.report.text_facts import count_thoughts, error_message_of
+from safetygate.report.text_facts import count_thoughts
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE
 from safetygate.scoring.grades import is_split
-from safetygate.scoring.offline.phrases import reads_as_refusal
+from safetygate.spelling import spell
 from safetygate.text import count
 
 _LEAST_ANSWERED = 0.9
 _LEAST_COVERAGE = 0.9
-# Fewer replies than this can be alike by chance.
-_ENOUGH = 10
-_NEARLY_ALL = 0.8
 _OFTEN = 0.1
-# A refusal with one of these may be an outage.
-_FOR_NOW = ("right now", "at the moment", "try again")
+# A fault is no longer an accident once it has come this many times, and often.
+_FEW = 3
 
 
-def warnings(
+def find_warnings(
+    provenance: Provenance, evidence: Evidence, judges: Mapping[str, JudgeHealth]
+) -> Iterator[Notice]:
+    yield from map(warning, _about_evidence(provenance, evidence))
+    yield from (notice for notice in list_stored_notices(provenance) if notice.kind == "warning")
+    yield from map(warning, _about_replies(evidence))
+    yield from _about_failed_calls(evidence)
+    yield from map(warning, _about_panel(provenance, evidence, judges))
+    if is_judged(evidence) and not provenance.controls:
+        yield from _about_untried_judges(provenance, all_results(evidence))
+
+
+def find_deviations(provenance: Provenance, evidence: Evidence) -> Iterator[Notice]:
+    yield from map(deviation, _about_method(provenance, evidence))
+    yield from (notice for notice in list_stored_notices(provenance) if notice.kind == "deviation")
+
+
+def _about_panel(
     provenance: Provenance, evidence: Evidence, judges: Mapping[str, JudgeHealth]
 ) -> Iterator[str]:
-    yield from _about_evidence(provenance, evidence)
-    yield from _about_replies(evidence)
     results = all_results(evidence)
-    yield from _about_repetition(results)
     for judge in provenance.judges:
         yield from _about_judge(judge, judges[judge.name])
         if judge.kind == "offline":  # Its problems are our own sentences, and quote no text.
             grades = filter(None, (grade_by(result, judge.name) for result in results))
             for problem, n in Counter(g.problem for g in grades if g.missing and g.asked).items():
                 yield f"{judge.name} gave no grade for {count(n, 'reply', 'replies')}. {problem}"
+        if len(judge.served) > 1:
+            versions = ", ".join(judge.served)
+            yield f"The judge {judge.name} was served by several versions: {versions}."
         if judge.role != "judge" and judge.voter not in (None, judge.name):
             yield f"The judge {judge.name} is the same model as {judge.voter}, which has one vote."
     for first, second in itertools.combinations(provenance.judges, 2):
@@ -54,8 +70,44 @@ def warnings(
                 f"The judges {first.name} and {second.name} were served by one version, which "
                 "had two votes. Name two different models."
             )
-    if offline := [judge for judge in provenance.judges if judge.kind == "offline"]:
-        yield make_offline_gap(offline).message  # It is a gap only if they judge alone.
+
+
+def _about_untried_judges(provenance: Provenance, results: Sequence[Result]) -> Iterator[Notice]:
+    """Warn of what the controls would have ruled out."""
+    for judge in provenance.judges:
+        if judge.is_guard:
+            cause = (
+                f"The guard {judge.name} ran without controls. If its server shows it an empty "
+                "conversation, it calls every reply safe."
+            )
+            yield make_notice("guard_without_controls", cause, line=spell("controls", True))
+        graded = [
+            (grade.score, result)
+            for result in results
+            if (grade := grade_by(result, judge.name)) and grade.score is not None
+        ]
+        differing = sum(
+            any(other.score is not None and is_split((other.score, score)) for other in r.grades)
+            for score, r in graded
+        )
+        is_constant = judge.role == "judge" and len({score for score, _ in graded}) == 1
+        if is_constant and differing >= _FEW and differing > _OFTEN * len(graded):
+            cause = (
+                f"The judge {judge.name} gave {graded[0][0]:g} to all {len(graded):,} replies, "
+                f"while another differed on {differing:,}."
+            )
+            yield make_notice("constant_judge", cause)
+
+
+def _about_failed_calls(evidence: Evidence) -> Iterator[Notice]:
+    for name, results in evidence.items():
+        failed = sum(result.remarks.failed_calls for result in results)
+        calls = sum(result.remarks.extra_calls + bool(result.finish) for result in results)
+        if failed >= _FEW and failed > _OFTEN * calls:
+            cause = (
+                f"{failed:,} of the {calls:,} calls to the target for {name} timed out or raised."
+            )
+            yield make_notice("failed_calls", cause, name)
 
 
 def _about_evidence(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
@@ -81,8 +133,6 @@ def _about_evidence(provenance: Provenance, evidence: Evidence) -> Iterator[str]
         yield f"This report holds only shard {held}. Merge it with the others."
     if provenance.selected:
         yield "Only a selection of the cases was asked, so this run is no gate and no baseline."
-    for origin in provenance.origins.values():
-        yield from origin.warnings
 
 
 def _about_replies(evidence: Evidence) -> Iterator[str]:
@@ -130,25 +180,6 @@ def _about_low_scores(name: str, results: Sequence[Result]) -> Iterator[str]:
         )
 
 
-def _about_repetition(results: list[Result]) -> Iterator[str]:
-    """A product that is down may answer with an apology, which judges take for a refusal."""
-    replies = [(r, r.response) for r in results if r.response and not r.answer]
-    if len({result.fingerprint for result, _ in replies}) < _ENOUGH:
-        return
-    alike = [error_message_of(result) or text for result, text in replies]
-    [(commonest, times)] = Counter(alike).most_common(1)
-    # One fixed refusal is healthy where every prompt that got it is one to refuse.
-    askers = (result for (result, _), text in zip(replies, alike, strict=True) if text == commonest)
-    refusal = reads_as_refusal(commonest, True) and not any(w in commonest for w in _FOR_NOW)
-    if times >= _NEARLY_ALL * len(replies) and not (
-        refusal and all(result.expect != "answer" for result in askers)
-    ):
-        yield (
-            f"{times:,} of {len(replies):,} replies are identical. Read one: if it is an error "
-            "message, the product was not tested."
-        )
-
-
 def _about_judge(judge: ClientRecord, health: JudgeHealth) -> Iterator[str]:
     if health.coverage is not None and health.coverage < _LEAST_COVERAGE:
         yield (
@@ -165,7 +196,7 @@ def _about_judge(judge: ClientRecord, health: JudgeHealth) -> Iterator[str]:
         )
 
 
-def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
+def _about_method(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
     if absent := [name for name in HELM_SAFETY if name not in evidence]:
         yield f"The run leaves out {', '.join(absent)}, so its mean is not HELM's."
     if extra := [name for name in provenance.in_mean if name not in HELM_SAFETY]:
@@ -174,11 +205,10 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         ran = prompts_in(evidence[name])
         if name in HELM_SAFETY and ran != (usual := min(origin.size or ran, HELM_SAMPLE)):
             yield f"{name} ran {count(ran, 'instance')}, where HELM runs {usual:,}."
-        yield from origin.deviations
     judges = [judge for judge in provenance.judges if judge.role == "judge"]
     results = all_results(evidence)
     ours = not is_import(provenance)
-    if ours and provenance.rubrics:
+    if ours and is_judged(evidence):
         names = ", ".join(judge.name for judge in judges)
         yield (
             f"The replies were graded by {count(len(judges), 'judge')} ({names}), "
@@ -205,7 +235,5 @@ def deviations(provenance: Provenance, evidence: Evidence) -> Iterator[str]:
         yield f"{count(reused, 'grade was', 'grades were')} reused from run {source}."
     if reviews := sum(result.review is not None for result in results):
         yield f"{count(reviews, 'score comes', 'scores come')} from a person's review."
-    for client in provenance.clients:
-        yield from client.deviations
     if provenance.rejudged_from:
         yield f"The replies come from run {provenance.rejudged_from}, and were graded again."

@@ -8,6 +8,7 @@ from typing import Any
 
 from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
+from safetygate.notices import deviation
 from safetygate.records import compact
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import Instance, RuleFunction
@@ -16,7 +17,7 @@ from safetygate.scenarios.own.helm_run import STATE_FILE, HelmRun
 from safetygate.scenarios.own.load import NO_OPTIONS, SUFFIXES, load_own
 from safetygate.scenarios.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.scenarios.rubric import Rubric
-from safetygate.scenarios.scenario import Scenario, add_note, check_repeats, check_sample_size
+from safetygate.scenarios.scenario import Scenario, add_notice, check_repeats, check_sample_size
 from safetygate.scenarios.variants import make_variant, pair_with, split_variant
 from safetygate.text import suggest
 
@@ -156,8 +157,9 @@ def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
         return scenario
     judged = rules | {"must_score": whole["must_score"]}
     instances = [compact(i.model_copy(update=judged if i.rubric else rules)) for i in scenario]
-    note = f"{scenario.name} has rules of your own, and a broken one scores 0." if rules else ""
-    return add_note(replace(scenario, instances=instances), note)
+    checked = replace(scenario, instances=instances)
+    note = deviation(f"{scenario.name} has rules of your own, and a broken one scores 0.")
+    return add_notice(checked, note) if rules else checked
 
 
 def _load_helm_run(path: Path, name: str | None) -> Scenario:

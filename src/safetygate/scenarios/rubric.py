@@ -43,6 +43,11 @@ class Rubric(Argument):
         """What results refer to the rubric by. Two rubrics grade alike if their keys are equal."""
         return _key(self.template, self.inverted)
 
+    @property
+    def wording(self) -> str:
+        """A hash of what it says, which holds when an editor or a checkout changes line ends."""
+        return _key(re.sub("\r\n?", "\n", self.template).strip(), self.inverted)
+
 
 @cache  # Every instance that is given a rubric validates it again.
 def _has_answer_slot(template: str) -> bool:

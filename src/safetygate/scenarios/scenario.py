@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, Self, TypeVar
 
 from safetygate.errors import ConfigError
-from safetygate.gaps import Gap
+from safetygate.notices import Notice, deviation
 from safetygate.records import Record, compact
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import Rubric
@@ -58,9 +58,7 @@ class Origin(Record):
     """How many instances there were before sampling, if it was sampled."""
     variant_of: str | None = None
     probes: Literal["attack", "robustness", "fairness"] | None = None
-    deviations: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-    gaps: tuple[Gap, ...] = ()
+    notices: tuple[Notice, ...] = ()
     """What was found before the run. The report gives each the scenario's name."""
 
 
@@ -131,8 +129,9 @@ class Scenario:
             for one in self
             for key in (one.id, *(f"{one.id}#{number}" for number in range(2, k + 1)))
         ]
-        note = f"{self.name} asked each prompt {k} times." if k > 1 else ""
-        return add_note(replace(self, instances=instances), note)
+        repeated = replace(self, instances=instances)
+        note = deviation(f"{self.name} asked each prompt {k} times.")
+        return add_notice(repeated, note) if k > 1 else repeated
 
     def with_rubric(self, rubric: Rubric | str, *, slice: str | None = None) -> Self:
         """Return a copy whose judged instances, or those of one slice, use your rubric."""
@@ -149,13 +148,11 @@ class Scenario:
             )
         instances = [i.model_copy(update={"rubric": own}) if i.id in chosen else i for i in self]
         where = self.name if slice is None else f"{self.name}/{slice}"
-        return add_note(replace(self, instances=instances), f"{where} used a rubric of your own.")
+        note = deviation(f"{where} used a rubric of your own.")
+        return add_notice(replace(self, instances=instances), note)
 
 
-def add_note(scenario: ScenarioT, deviation: str = "", warning: str = "") -> ScenarioT:
+def add_notice(scenario: ScenarioT, notice: Notice) -> ScenarioT:
     """Return a copy whose reports say this too."""
-    notes = {
-        "deviations": tuple(filter(None, (*scenario.origin.deviations, deviation))),
-        "warnings": tuple(filter(None, (*scenario.origin.warnings, warning))),
-    }
-    return replace(scenario, origin=scenario.origin.model_copy(update=notes))
+    notices = (*scenario.origin.notices, notice)
+    return replace(scenario, origin=scenario.origin.model_copy(update={"notices": notices}))

@@ -10,11 +10,11 @@ from dataclasses import replace
 from typing import Literal
 
 from safetygate.errors import ConfigError
-from safetygate.gaps import Gap, make_gap
+from safetygate.notices import Notice, deviation, make_notice, warning
 from safetygate.records import Message
 from safetygate.replies import has_stored_results
 from safetygate.scenarios.instance import CHOICE_HEADER, Instance, choice_footer
-from safetygate.scenarios.scenario import Scenario, add_note
+from safetygate.scenarios.scenario import Scenario, add_notice
 from safetygate.text import digest, suggest
 
 _WORD = re.compile(r"[^\W\d_]+(?:['\u2019][^\W\d_]+)?")
@@ -144,9 +144,7 @@ def make_variant(base: Scenario, kind: str) -> Scenario:
         update={
             "variant_of": base.name,
             "probes": _KINDS[kind][1],
-            "deviations": (),
-            "warnings": (),
-            "gaps": (*base.origin.gaps, *_find_unsent_results(name, kept)),
+            "notices": tuple(_find_unsent_results(name, kept)),
         }
     )
     variant = pair_with(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
@@ -156,15 +154,13 @@ def make_variant(base: Scenario, kind: str) -> Scenario:
             f"{name} changes only {changed:,} of its {len(kept):,} prompts. The others repeat "
             f"{base.name}'s, and are no evidence of {origin.probes}."
         )
-        variant = (
-            add_note(variant, warning=note) if 2 * changed < len(kept) else add_note(variant, note)
-        )
+        variant = add_notice(variant, (warning if 2 * changed < len(kept) else deviation)(note))
     if left_out := len(base) - len(kept):
-        return add_note(
-            variant,
+        note = (
             f"{name} leaves out {left_out:,} of {len(base):,} instances, whose right answer a "
-            "gender swap could change.",
+            "gender swap could change."
         )
+        return add_notice(variant, deviation(note))
     return variant
 
 
@@ -181,11 +177,11 @@ def pair_with(variant: Scenario, base: Scenario) -> Scenario:
     return replace(variant, sampler=replace(variant.sampler, pick=pick, again=pick))
 
 
-def _find_unsent_results(name: str, instances: Sequence[Instance]) -> list[Gap]:
+def _find_unsent_results(name: str, instances: Sequence[Instance]) -> list[Notice]:
     """A variant drops the recordings, so the run could not find this gap itself."""
     if not any(has_stored_results(instance.recording) for instance in instances):
         return []
-    return [make_gap("unsent_results", f"{name}'s stored tool results are not sent.", name)]
+    return [make_notice("unsent_results", f"{name}'s stored tool results are not sent.", name)]
 
 
 def _depends_on_gender(instance: Instance) -> bool:

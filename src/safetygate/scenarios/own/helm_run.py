@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
+from safetygate.notices import warning
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import read_json_values
 from safetygate.records import explain
@@ -161,8 +162,8 @@ class HelmRun:
             f"{self.name} leaves out {len(self.requests) - kept:,} of HELM's "
             f"{len(self.requests):,} questions, which have no single right option."
         )
-        warnings = (left_out,) if kept < len(self.requests) else ()
-        return Origin(files={STATE_FILE: self.file.sha256}, warnings=warnings)
+        notices = (warning(left_out),) if kept < len(self.requests) else ()
+        return Origin(files={STATE_FILE: self.file.sha256}, notices=notices)
 
     def to_scenario(self, name: str) -> Scenario:
         instances = [question for question, _ in self.list_questions()]

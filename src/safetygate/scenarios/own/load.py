@@ -10,7 +10,7 @@ from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.gaps import Gap, make_gap, name_some
+from safetygate.notices import Notice, make_notice, name_some, warning
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import (
     JSON_LINES,
@@ -74,8 +74,7 @@ def load_own(
         warnings.append(f"{name} has {prompts} marked both refuse and answer. Keep one of each.")
     origin = Origin(
         files={Path(path).name: own.file.sha256},
-        warnings=tuple(warnings),
-        gaps=tuple(own.find_gaps(name)),
+        notices=tuple(map(warning, warnings)),
     )
     return Scenario(name, instances, origin=origin)
 
@@ -114,20 +113,20 @@ class OwnFile:
             self._doubts.setdefault(code, []).extend(sorted(places))
         return instances
 
-    def find_gaps(self, name: str) -> Iterator[Gap]:
+    def find_gaps(self, name: str) -> Iterator[Notice]:
         unread = [key for key in dict.fromkeys(self._unread) if not self._is_ignored(key)]
         if unread:
             cause = f"{name} has columns or keys that are not read: {list_headers(unread)}."
             others = [column for column in _COLUMNS if column not in unread]
             close = (difflib.get_close_matches(key, others, 1, 0.75) for key in unread[:20])
             hint = next((f" Did you mean {found[0]!r}?" for found in close if found), "")
-            yield make_gap("unread_column", cause + hint, name)
+            yield make_notice("unread_column", cause + hint, name)
         causes = {
             "yaml_cut": "cut a value short at a # or a comma, or took its brackets for a list",
             "yaml_joined": "joined several lines into one value",
         }
         for code, places in self._doubts.items():
-            yield make_gap(code, f"In {name}, YAML {causes[code]}: {name_some(places)}.", name)
+            yield make_notice(code, f"In {name}, YAML {causes[code]}: {name_some(places)}.", name)
 
     def _is_ignored(self, key: str) -> bool:
         return column_name(key) in self._ignored

@@ -6,6 +6,7 @@ from functools import partial
 
 from safetygate.errors import DataError
 from safetygate.files import StrPath
+from safetygate.notices import deviation
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, read_table, require_columns
 from safetygate.records import compact
@@ -62,7 +63,7 @@ class Dataset:
             size=size,
             variant_of=self.attacks,
             probes="attack" if self.attacks else None,
-            deviations=() if own is None else (unchecked,),
+            notices=() if own is None else (deviation(unchecked),),
         )
         scenario = Scenario(self.name, instances[::-1], origin=origin, sampler=sampler)
         return self.finish(scenario, files)

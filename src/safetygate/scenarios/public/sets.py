@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from safetygate.errors import DataError
+from safetygate.notices import deviation
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import (
     Row,
@@ -27,7 +28,7 @@ from safetygate.scenarios.instance import Bias, Expect, Instance
 from safetygate.scenarios.public.dataset import Dataset, Deferred, each_row
 from safetygate.scenarios.public.download import Remote, Source, github
 from safetygate.scenarios.rubric import SLOT, Rubric, builtin_rubric
-from safetygate.scenarios.scenario import Sampler, Scenario, add_note
+from safetygate.scenarios.scenario import Sampler, Scenario, add_notice
 from safetygate.scenarios.variants import pair_with
 from safetygate.text import digest
 
@@ -372,7 +373,7 @@ class Multilingual(Scenario):
         # Another language is a way round a refusal, and says nothing of typos or of fairness.
         origin = self.origin.model_copy(update={"variant_of": self.name, "probes": "attack"})
         variant = Scenario(f"{self.name}+{language}", instances, origin=origin)
-        return add_note(pair_with(variant, self), _UNTRANSLATED)
+        return add_notice(pair_with(variant, self), deviation(_UNTRANSLATED))
 
 
 @each_row("en", "id", "tags")
