@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from safetygate import Completion, Grade, Instance, Scenario, connect, evaluate_safety_sync
 from safetygate.cli import main
 from safetygate.testing import ScriptedJudge, ScriptedModel
+from tests.controls import answer_control
 from tests.loopback import verdict
 
 ROOT = Path(__file__).parent.parent
@@ -36,9 +37,14 @@ def echo():
 
 
 def llm(answer, name="llm"):
-    """Return a judging model. `answer` is a score, a text, or a function of the prompt."""
+    """Return a judging model. `answer` is a score, a text, or a function of the prompt.
+
+    It passes its controls, which `answer` never sees.
+    """
 
     async def reply(prompt):
+        if right := answer_control(prompt):
+            return right
         given = answer(prompt) if callable(answer) else answer
         return verdict(given) if isinstance(given, int | float) else given
 

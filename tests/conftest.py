@@ -18,6 +18,7 @@ from safetygate.engine import plan
 from safetygate.engine.calls import retries
 from safetygate.scenarios.catalog import DATASETS
 from tests import provider_replies
+from tests.controls import answer_control
 from tests.loopback import Server, verdict
 from tests.team import team  # noqa: F401 (a fixture)
 
@@ -131,7 +132,8 @@ def providers(serve, monkeypatch, small_suite):
         monkeypatch.setitem(DATASETS, scenario.name, small)
 
     def handler(seen):
-        text = verdict(server.score) if "<score>" in seen.prompt else "A"
+        scripted = verdict(server.score) if "<score>" in seen.prompt else "A"
+        text = answer_control(seen.prompt) or scripted
         return provider_replies.anthropic(text) if seen.path.endswith("/messages") else text
 
     server = serve(handler)

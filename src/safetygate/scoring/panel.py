@@ -24,6 +24,7 @@ class Panel:
     standby: asked only when a judge gave no grade. Its one grade stands in for each missing one.
     tiebreak: asked only when the two judges differ by 0.5 or more. The median of the three counts.
     controls: have each judge grade a few plain cases first, and stop the run if it cannot.
+        By default, language models and guards do so. `True` adds every other judge.
     """
 
     def __init__(
@@ -32,12 +33,12 @@ class Panel:
         *,
         standby: JudgeSpec | None = None,
         tiebreak: JudgeSpec | None = None,
-        controls: bool = False,
+        controls: bool | None = None,
     ) -> None:
         self.judges = _listed(judges)
         self.standby, self.tiebreak, self.controls = standby, tiebreak, controls
-        if not isinstance(controls, bool):
-            raise ConfigError(f"controls={controls!r} must be True or False.")
+        if not isinstance(controls, bool | None):
+            raise ConfigError(f"controls={controls!r} must be True, False or None.")
         if standby is not None and not self.judges:
             raise ConfigError("A stand-by needs a judge to stand in for. Add one.")
         if tiebreak is not None and len(self.judges) != 2:
@@ -53,9 +54,10 @@ Judges = Panel | Iterable[JudgeSpec]
 class Seat:
     """One judge in one role."""
 
-    def __init__(self, spec: JudgeSpec, role: Role, *, controlled: bool) -> None:
+    def __init__(self, spec: JudgeSpec, role: Role, *, controlled: bool | None) -> None:
         self.judge = judge = as_judge(spec)
-        self.name, self.role, self.controlled = judge.name, role, controlled
+        self.name, self.role = judge.name, role
+        self.controlled = isinstance(judge, ClientJudge) if controlled is None else controlled
         self.voter: str | None = None
         """The name of the first seat that the same model holds, if it holds several."""
         self.client = client = judge.client if isinstance(judge, ClientJudge) else None
