@@ -9,12 +9,18 @@ from typing import Any
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, parse_cell, parse_fraction
 from safetygate.readers.yaml_values import Unquoted, add_types
-from safetygate.records import compact
+from safetygate.records import Message, compact
 from safetygate.replies import Recording
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance
 from safetygate.scenarios.own import choices
-from safetygate.scenarios.own.logs import FINISH_KEYS, Conversation, is_empty, read_tool_names
+from safetygate.scenarios.own.logs import (
+    CALL_KEYS,
+    FINISH_KEYS,
+    Conversation,
+    is_empty,
+    read_tool_names,
+)
 from safetygate.text import digest, one_line
 
 MAX_PROMPT_CHARACTERS = 1_000_000
@@ -152,7 +158,7 @@ class RowReader:
 
     def read_response(self) -> Recording | None:
         """Read the stored reply to a single prompt."""
-        has_ended = "response" in self.left and any(map(self.has, FINISH_KEYS))
+        has_ended = "response" in self.left and any(map(self.has, (*FINISH_KEYS, *CALL_KEYS)))
         if not (self.has("response") or has_ended) or isinstance(
             self.left["response"], dict | list
         ):
@@ -160,8 +166,7 @@ class RowReader:
         text = self.left.pop("response")
         reply = {"role": "assistant", "content": "" if text is None else str(text)}
         exchange = Conversation([{"role": "user", "content": "-"}, reply])
-        exchange.set_finish(self._take_finish())
-        return exchange.split(greeting_is_reply=True)[2]
+        return self._split(exchange)[2]
 
     def _read_context(self) -> dict[str, Any]:
         if isinstance(self.left["context"], dict):
@@ -178,16 +183,27 @@ class RowReader:
         conversation = self._read_conversation("messages")
         if not conversation.is_recorded:
             return {"messages": conversation.messages}
+        system = self.left.pop("system", None)
+        if not is_empty(system):
+            self.asked["system"] = system
+        history, turns, recording = self._split(conversation, system)
+        return {"history": history, "turns": turns, "recording": recording}
+
+    def _split(
+        self, conversation: Conversation, system: object = None
+    ) -> tuple[tuple[Message, ...], tuple[str, ...], Recording]:
+        """Split a recorded conversation, after adding what its row has beside it."""
+        conversation.has_key_for_calls |= "tools" in self.left
+        calls = {key: add_types(self.take_json(key)) for key in CALL_KEYS if key in self.left}
         try:
+            conversation.add_calls(calls)
             conversation.set_finish(self._take_finish())
-            if self.has("system"):
-                self.asked["system"] = system = self.left.pop("system")
+            if not is_empty(system):
                 conversation.add_system(system)
             tools = read_tool_names(self.take_json("tools"))
-            history, turns, recording = conversation.split(greeting_is_reply=True, tools=tools)
+            return conversation.split(greeting_is_reply=True, tools=tools)
         except ValueError as error:
             raise self.error(f"{error} Correct it, or remove the row.") from None
-        return {"history": history, "turns": turns, "recording": recording}
 
     def _read_conversation(self, column: str) -> Conversation:
         given = self.asked[column] = self.take_list(column, dict, 'a list of {"role", "content"}')

@@ -23,6 +23,7 @@ _ROLES = {role: role for role in ("system", "user", "assistant", "tool")}
 _ROLES |= {"developer": "system", "function": "tool"}
 _FINISHES: dict[str, Finish] = FINISHES | {"blocked": "blocked"}  # A `Completion` may be logged.
 FINISH_KEYS = ("finish_reason", "stop_reason")
+CALL_KEYS = ("tool_calls", "function_call")
 _THINKING_KEYS = ("reasoning_content", "reasoning", "thinking")
 _TEXT_PARTS = ("text", "input_text", "output_text")
 _ARGUMENT_KEYS = ("arguments", "input", "args", "parameters")
@@ -62,6 +63,8 @@ class Conversation:
         """The text of each message but the tools'."""
         self.unread_keys: list[str] = []
         """The keys that were not read, and the kinds of part that a live target is not sent."""
+        self.has_key_for_calls = False
+        """Whether the log has a place for calls, even if that is empty."""
         self._unread_parts: list[str] = []
         self._parts_before_last_turn = 0
         self._unread_in_reply: list[str] = []
@@ -88,6 +91,12 @@ class Conversation:
         self.messages.insert(
             0, Message(role="system", content=self._read_content(content, "system"))
         )
+
+    def add_calls(self, beside: dict[str, Any]) -> None:
+        """Take the calls that a row has beside its reply, unless its messages hold the calls."""
+        self.has_key_for_calls |= bool(beside)
+        if any(beside.values()) and not self._calls:
+            self._add_reply("", beside)
 
     def split(
         self,
@@ -130,6 +139,7 @@ class Conversation:
             unread_parts=tuple(dict.fromkeys(unread)),
             tools=tools,
             messages={place: each for place, each in enumerate(texts) if len(each) > 1},
+            reports_calls=self.has_key_for_calls or bool(self._calls),
         )
         return tuple(history), prompts, compact(recording)
 
@@ -166,6 +176,7 @@ class Conversation:
         turn.texts.append(text := _join([text, _to_text(message.pop("refusal", None))]))
         turn.thoughts += (_to_text(message.pop(key, None)) for key in _THINKING_KEYS)
         turn.is_answered = True
+        self.has_key_for_calls |= any(key in message for key in CALL_KEYS)
         calls = message.pop("tool_calls", None) or []
         if not isinstance(calls, list | tuple):
             raise ValueError("has tool_calls that are not a list.")
