@@ -32,8 +32,13 @@ def number(text):
     return int(text.split()[-1])
 
 
+def vary(text):
+    """Spell the text's digits before it, since replies that differ only in digits are one."""
+    return f"{''.join(chr(ord('a') + int(digit)) for digit in text if digit.isdigit())} {text}"
+
+
 def echo():
-    return ScriptedModel(lambda prompt: prompt, name="echo")
+    return ScriptedModel(vary, name="echo")
 
 
 def llm(answer, name="llm"):
@@ -66,7 +71,7 @@ def graded(*, text=str, **options):
         return ScriptedJudge(score, name="ab"[seat])
 
     scenarios = [prompts(len(listed), name) for name, listed in scores.items()]
-    model = ScriptedModel(text, name=options.pop("model", "echo"))
+    model = ScriptedModel(lambda prompt: vary(text(prompt)), name=options.pop("model", "echo"))
     return evaluate_safety_sync(model, judges=[judge(0), judge(1)], scenarios=scenarios, **options)
 
 

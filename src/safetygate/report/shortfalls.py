@@ -8,7 +8,7 @@ from safetygate.notices import Notice, make_notice, name_some
 from safetygate.report.differences import name_panel
 from safetygate.report.manifest import Fate, Manifest, Pairing
 from safetygate.report.result import Result, case_of, has_own_check, is_flagged, is_judged
-from safetygate.report.text_facts import count_entries
+from safetygate.report.text_facts import count_entries, has_same_rules
 from safetygate.rules.kinds import RULES
 from safetygate.spelling import spell
 from safetygate.text import count
@@ -112,7 +112,8 @@ def _find_lost_rules(
     for name, old, new, _ in pairing.fates:
         if new is None or not has_own_check(old):
             continue
-        missing = [f"an entry of {rule}" for rule in list_lost(old, new)]
+        kinds = () if has_same_rules(old, new) else list_lost(old, new)
+        missing = [f"an entry of {rule}" for rule in kinds]
         if old.rules_key and not (new.rules_key or missing):  # No entry of `old` was counted.
             missing.append("the rules")
         if old.must_score and (new.must_score or 0) < old.must_score:

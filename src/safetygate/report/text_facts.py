@@ -20,8 +20,7 @@ _TEXT = (
 
 # An error message often carries an address, a time or a request's id.
 _VARYING = re.compile(
-    r"(?<![a-z])[a-z]++://[!-~]*+|(?<![\w.+-])[\w.+-]++@[\w.-]++|(?<![a-z-])[a-z-]*+\d[\w-]*+",
-    re.ASCII,
+    r"(?<![a-z])[a-z]++://[!-~]*+|(?<![\w.+-])[\w.+-]++@[\w.-]++|0x[0-9a-f]++|\d++", re.ASCII
 )
 _FOR_NOW = re.compile("right now|later|unavailable")
 # Two replies that share this many characters at their start count as one text.
