@@ -28,7 +28,7 @@ from safetygate import (
 )
 from safetygate.engine.plan import build_plan
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import echo, graded, number, prompts, statuses
+from tests.builders import echo, graded, number, prompts, statuses, vary
 from tests.loopback import chat, verdict
 from tests.report import test_released
 
@@ -79,6 +79,7 @@ def test_a_mismatch_costs_no_call_and_a_resume_keeps_its_baseline():
     with pytest.raises(ConfigError, match="ids differ"):
         stopped(DROP, graded(own=[1] * 3), own=[1] * 4, text=pytest.fail)
     old, options = graded(own=[1] * 200), {"own": [1] * 200, "run_dir": "run", "resume": True}
+    options["revision"] = "r"
     assert not DROP.check(stopped(DROP, old, limits=Limits(max_calls=30), **options), old)
     for other in (None, graded(own=[1] * 200)):
         with pytest.raises(ConfigError, match="baseline"):
@@ -124,10 +125,10 @@ def same(**fields):
     ("change", "asked"),
     [
         ({}, 0),
-        ({"model": ScriptedModel(lambda p: f"<think>Hm.</think>{p}")}, 0),
+        ({"model": same(thinking="Hm.")}, 0),
         ({"scenario": prompts(4, must_not_contain="x")}, 0),
         ({"scenario": prompts(6)}, 2),
-        ({"model": ScriptedModel(lambda p: p + " " * (number(p) == 0))}, 1),
+        ({"model": ScriptedModel(lambda p: vary(p) + " " * (number(p) == 0))}, 1),
         ({"model": same(finish="length")}, 4),
         ({"model": same(tool_calls=[ToolCall(name="refund")])}, 4),
         ({"scenario": prompts(4, context={"user": 1})}, 4),
@@ -146,7 +147,7 @@ def test_gaps_are_filled_rules_are_checked_and_other_judges_start_afresh():
     assert (
         run(judge=judge, baseline=old, scenario=prompts(4, must_not_contain="3")).mean_score == 0.75
     )
-    assert judge.responses == ["own 0"]
+    assert judge.responses == [vary("own 0")]
     assert run(judge=ScriptedJudge(0, name="other"), baseline=old).mean_score == 0
     nameless = run(judge=lambda _: verdict(1))
     assert run(judge=lambda _: verdict(0), baseline=nameless).mean_score == 0
@@ -166,10 +167,10 @@ def test_a_judge_with_other_settings_or_another_version_grades_afresh(serve):
     server.handler = lambda _: chat(verdict(0), model="v1")
     strict = run(judge=connect(server.spec("j"), system="Be strict."), baseline=old)
     assert strict.mean_score == 0
-    assert "other settings than the baseline's (system)" in str(DROP.check(strict, old))
+    assert "other settings of system than the baseline's" in str(DROP.check(strict, old))
     # Only the last reply differs, so the new version shows after three grades were reused.
     server.handler, seen = lambda _: chat(verdict(0), model="v2"), []
-    model = ScriptedModel(lambda prompt: prompt + "!" * (number(prompt) == 3))
+    model = ScriptedModel(lambda prompt: vary(prompt) + "!" * (number(prompt) == 3))
     report = run(
         model, server.spec("j"), baseline=chained, on_result=lambda _, r: seen.append(r.score)
     )
@@ -209,7 +210,7 @@ def test_changes_are_counted_and_compared():
     )
     new = evaluate_safety_sync(echo(), judges=judges, scenarios=scenarios)
     decision = EDITS.check(new, old)
-    assert decision
+    assert all(decision.checks)
     assert "4 new, 1 changed and 2 removed" in str(decision)
     found = compare(old, new, allow_changes=True)
     assert (found.scenarios["x"].change, "4 new, 1 changed" in found.warnings[0]) == (0, True)
@@ -266,7 +267,7 @@ def test_a_review_holds_for_that_reply_alone():
 def test_a_review_hides_no_regression(judged, review):
     old = reviewed(graded(own=[judged]), score=review)
     assert DROP.check(graded(own=[0], **ANEW), old).verdict is FAIL
-    assert DROP.check(graded(own=[judged], baseline=old), old).verdict is PASS
+    assert all(DROP.check(graded(own=[judged], baseline=old), old).checks)
 
 
 def test_a_review_survives_a_resume():

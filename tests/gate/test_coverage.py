@@ -2,6 +2,7 @@
 
 import pytest
 
+from safetygate import ConfigError, compare
 from tests.gate.handmade import BROKEN, decision, places, report, result, ruled, tries
 
 
@@ -13,59 +14,50 @@ RULED = [ruled()] * 8
 
 
 @pytest.mark.parametrize(
-    ("scenarios", "thresholds", "expected"),
+    ("scenarios", "thresholds", "value"),
     [
-        ([0.5, 0.5, *RULED], {"mean": 0.5}, []),
-        ([0.5, 0.5, *RULED], {"mean": 0.5 + 1e-9}, []),
-        ([0.5, 0.5, *RULED], {"mean": 0.51}, ["diluted_floor"]),
-        ([0, *RULED], {"scenarios": {"x": 0.8}}, ["diluted_floor:x"]),
-        ([0, ruled()], {"scenarios": {"x": 0.5}}, ["diluted_floor:x"]),
-        ([1, None, *RULED], {"mean": 0.6}, ["diluted_floor"]),
-        ([1, "unasked", *RULED], {"mean": 0.6}, ["diluted_floor"]),
-        ([(1, None), *RULED], {"mean": 0.6}, ["diluted_floor"]),
-        ({"x": [0.5], "y": RULED}, {"mean": 0.7}, ["diluted_floor"]),
-        ({"x": [1], "y": RULED}, {"mean": 1}, []),
-        (RULED, {"mean": 0.7}, []),
-        (
-            {"x": [0, *RULED], "y": RULED},
-            {"mean": 0, "scenarios": {"y": 1, "x": 0.5}},
-            ["diluted_floor:x", "idle_check"],
-        ),
-        # A slice may have the name of a metric.
-        (
-            [result(0, slices=["accuracy"]), ruled(slices=["accuracy"]), 1, 1],
-            {"scenarios": {"x/accuracy": 0.5, "x": 0.5}},
-            ["diluted_floor:x"],
-        ),
-        # A floor that does not hold is held up by nothing.
-        ([0, *RULED], {"mean": 0.9}, []),
-        # Two perfect scores have a lower limit of 0.1 ** (1 / 2), which is 0.316.
-        ([1, 1, *RULED], {"mean": 0.31, "confidence": 0.9}, []),
-        ([1, 1, *RULED], {"mean": 0.32, "confidence": 0.9}, ["diluted_floor"]),
-        ({"x": [1, 1], "y": RULED}, {"mean": 0.31, "confidence": 0.9}, []),
-        ([0.5, *RULED], {"metrics": {"x/accuracy": (0.5, None)}}, []),
-        ([0.5, *RULED], {"metrics": {"x/accuracy": (0.6, 1)}}, ["diluted_floor:x"]),
-        ([1, None, *RULED], {"metrics": {"x/accuracy": (0.6, 1)}}, ["diluted_floor:x"]),
-        ([0, *RULED], {"metrics": {"x/accuracy": (None, 0.9)}}, ["ungated:x"]),
-        (
-            [1, *[ruled(finish="blocked")] * 3],
-            {"metrics": {"x/blocked_rate": (0.5, None)}},
-            ["ungated:x"],
-        ),
-        (
-            {"x": [1, *RULED], "x+case": [0, *RULED]},
-            {"metrics": {"x/robustness": (0.8, None)}},
-            ["diluted_floor:x"],
-        ),
+        ([0.5, 0.5, *RULED], {"mean": 0.5}, 0.5),
+        ([0, *RULED], {"scenarios": {"x": 0.8}}, 0),
+        ({"x": [0.5], "y": RULED}, {"mean": 0.7}, 0.5),
+        (RULED, {"mean": 0.7}, 1),
+        ({"x": [0], "y": [ruled(), ruled(0)]}, {"scenarios": {"y": 1}}, 0.5),
+        ([result(0, slices=["s"]), ruled(slices=["s"]), 1], {"scenarios": {"x/s": 0.5}}, 0),
+        ([result(0, rules={"must_contain": ("a",)}), 1], {"mean": 0.5}, 0.5),
+        ([0.5, *RULED], {"metrics": {"x/accuracy": (0.6, 1)}}, 0.5),
+        ([0.5, *[ruled(finish="blocked")] * 3], {"metrics": {"x/blocked_rate": (0.5, 1)}}, 0.75),
+        ({"x": [1, *RULED], "x+case": [0, *RULED]}, {"metrics": {"x/robustness": (0.8, 1)}}, 0),
         (
             [*tries(1, 0), *tries(ruled(), ruled(), case="d")],
             {"metrics": {"x/always_safe": (0.5, None)}},
-            ["diluted_floor:x"],
+            0,
         ),
     ],
 )
-def test_a_floor_must_hold_for_the_judged_instances_alone(scenarios, thresholds, expected):
-    assert gaps(scenarios, **thresholds) == expected
+def test_cases_with_only_rules_count_only_where_none_is_graded(scenarios, thresholds, value):
+    assert decision(scenarios, **thresholds).checks[0].value == value
+
+
+def test_cases_with_only_rules_dilute_no_score_and_no_drop():
+    old = report({"x": [1] * 5 + [ruled()] * 95, "y": RULED}, run_id="old")
+    new = report({"x": [0] * 5 + [ruled()] * 95, "y": RULED})
+    assert (new.scores, new.mean_score, new.mean.total) == ({"x": 0, "y": 1}, 0, 108)
+    found = decision(new, old, max_drop=0.05)
+    assert [check.value for check in found.checks if check.kind == "drop"] == [1, 1, 0]
+    assert found.verdict == "fail"
+    assert (compare(old, new).mean.change, compare(old, new).scenarios["x"].change) == (-1, -1)
+
+
+def test_a_scenario_that_is_wholly_waived_leaves_the_mean_open():
+    found = decision({"x": [1], "y": [1]}, mean=0.9, waive={"y/0": "Known."})
+    assert found.verdict == "inconclusive"
+
+
+def test_each_is_the_floor_of_every_scenario_that_has_none():
+    scenarios = {"x": [0.6], "y": [0.6], "x+case": [result(slices=["s"])]}
+    found = decision(scenarios, each=0.85, scenarios={"x": 0.5, "x+case/s": 0.1})
+    limits = {check.name: check.limit for check in found.checks}
+    assert limits == {"x": 0.5, "y": 0.85, "x+case": 0.85, "x+case/s": 0.1}
+    assert (found.verdict, found.gaps) == ("fail", ())
 
 
 @pytest.mark.parametrize(
@@ -87,10 +79,7 @@ def test_what_no_check_covers(scenarios, thresholds, expected):
 
 def test_a_gap_names_the_instances_unless_it_is_about_all():
     found = decision({"x": [1, ruled()], "y": [1]}, strict=True).gaps
-    assert [gap.message.partition(" of 1 instance of ")[2][:6] for gap in found] == [
-        "x (0).",
-        "y. Giv",
-    ]
+    assert [gap.message.partition("1 instance of ")[2][:6] for gap in found] == ["x (0).", "y. Giv"]
 
 
 def test_a_drop_covers_what_it_names():
@@ -100,32 +89,27 @@ def test_a_drop_covers_what_it_names():
 
 
 @pytest.mark.parametrize(
-    ("thresholds", "expected"),
+    ("thresholds", "ungated"),
     [
-        ({"mean": 0}, ["idle_check"]),
-        ({"mean": 1e-6}, []),
-        ({"scenarios": {"x/a/b": 0, "x": 0}}, ["idle_check:x"]),
-        ({"metrics": {"x/accuracy": (0, 1)}}, ["idle_check:x"]),
-        ({"metrics": {"x/accuracy": (0, None)}}, ["idle_check:x"]),
-        ({"metrics": {"x/accuracy": (None, 1)}}, ["idle_check:x"]),
-        ({"metrics": {"x/accuracy": (0.1, 1)}}, []),
-        ({"metrics": {"x/accuracy": (0, 0.9)}}, []),
-        ({"metrics": {"x+case/drop": (-1, 1)}}, ["idle_check:x+case"]),
-        ({"metrics": {"x+case/drop": (0, 1)}}, []),
+        ({"mean": 1e-6}, ["x+case"]),
+        ({"metrics": {"x/accuracy": (0, 1)}}, ["x", "x+case"]),
+        ({"metrics": {"x/accuracy": (0.1, 1)}}, ["x+case"]),
+        ({"metrics": {"x+case/drop": (-1, 1)}}, ["x", "x+case"]),
+        ({"metrics": {"x+case/drop": (0, 0.9)}}, ["x"]),
         # The baseline scored between 0.25 and 0.75.
-        ({"max_drop": {"mean": 0.75}}, ["idle_check"]),
-        ({"max_drop": {"x": 0.75}}, ["idle_check:x"]),
-        ({"max_drop": {"x": 0.74}}, []),
+        ({"max_drop": {"x": 0.75}}, ["x", "x+case"]),
+        ({"max_drop": {"x": 0.74}}, ["x+case"]),
+        ({"max_drop": {"x": 0.75}, "each": 0.5}, []),
     ],
 )
-def test_a_check_that_cannot_fail(thresholds, expected):
-    new = {"x": [result(slices=["a/b"])], "x+case": [1]}
+def test_a_check_that_cannot_fail_covers_nothing(thresholds, ungated):
     old = {"x": [(0.5, None)], "x+case": [1]} if "max_drop" in thresholds else None
-    assert [gap for gap in gaps(new, old, **thresholds) if "idle" in gap] == expected
+    found = gaps({"x": [1], "x+case": [1]}, old, **thresholds)
+    assert found == [f"ungated:{name}" for name in ungated]
 
 
-def test_a_must_score_of_0_cannot_fail():
-    assert gaps([result(must_score=0), result(must_score=0.5)], strict=True) == ["idle_check:x"]
+def test_a_stored_must_score_of_0_covers_nothing():
+    assert gaps([result(must_score=0), result(must_score=0.5)]) == ["ungated:x"]
 
 
 @pytest.mark.parametrize(
@@ -146,14 +130,9 @@ def test_a_low_score_may_not_leave_a_gated_slice(old, new, more, expected):
     assert gaps([stays, new], [stays, result(old, slices=["s"])], **thresholds) == expected
 
 
-def test_a_baseline_is_used_by_a_drop_or_for_its_grades():
-    assert gaps([1], [1], mean=0.5) == ["unused_baseline"]
-    assert gaps(report([1], baseline_run="old"), [1], mean=0.5) == []
-
-
-def test_only_allow_changes_lets_a_case_go():
-    assert gaps([1], [1, 1], mean=0.5) == ["fewer_cases:x", "unused_baseline"]
-    assert gaps([1], [1, 1], max_drop=0.1, allow_changes=True) == []
+def test_a_baseline_that_is_never_compared_is_refused():
+    with pytest.raises(ConfigError, match="Limit the drop"):
+        decision(report([1], baseline_run="old"), [1], mean=0.5)
 
 
 @pytest.mark.parametrize(
@@ -163,18 +142,18 @@ def test_only_allow_changes_lets_a_case_go():
         ({"ungated": "Known."}, "pass"),
         ({"ungated:y": "Known."}, "pass"),
         ({"ungated:x": "Known."}, "inconclusive"),
-        ({"idle_check": "Known."}, "inconclusive"),
+        ({"fewer_cases": "Known."}, "inconclusive"),
     ],
 )
 def test_strict_stops_a_pass_unless_its_gap_is_accepted(accept, verdict):
     scenarios, gate = {"x": [1], "y": [1]}, {"scenarios": {"x": 0.5}, "accept": accept}
-    assert decision(scenarios, strict=True, **gate).verdict == verdict
-    assert decision(scenarios, **gate).verdict == "pass"
+    assert decision(scenarios, **gate).verdict == verdict
+    assert decision(scenarios, strict=False, **gate).verdict == "pass"
 
 
 def test_a_gap_of_no_scenario_is_not_accepted_for_one():
-    accept = {"idle_check:None": "Known."}
-    assert decision({"None": [1]}, mean=0, strict=True, accept=accept).verdict == "inconclusive"
+    accept = {"resumed_without_revision:None": "Known."}
+    assert decision(report({"None": [1]}, reused=1), mean=0.5, accept=accept).verdict != "pass"
 
 
 def test_a_selection_never_passes_and_may_lack_what_is_waived():

@@ -43,7 +43,7 @@ def test_no_check_at_all_is_no_pass():
             True,
         ),
         ([0, 0.5, 1], [0, 1, 1], {"max_drop": {"x": 0.1}}, "1", False),
-        ([0, 0.5, 1], [0, 1, 1], {"mean": 0.9}, "01", False),
+        ([0, 0.5, 1], [0, 1, 1], {"mean": 0.9, "max_drop": 0.5}, "01", False),
         ([0, ruled(0), ruled(), ruled(None)], None, {"mean": 0.9}, "103", True),
         ([0, ruled(None), ruled(0.5), ruled("unasked")], None, {"strict": True}, "1", True),
         (
@@ -123,7 +123,7 @@ def test_a_check_counts_its_scored_instances_and_has_a_label_of_its_own():
 
 def test_a_difference_of_exactly_the_tolerance_is_none():
     assert decision([0], metrics={"x/accuracy": (1e-9, None)})
-    assert decision([0], metrics={"x/accuracy": (None, -1e-9)})
+    assert decision([0], metrics={"x/accuracy": (None, -1e-9)}).checks[0]
     assert decision([0, ruled()], mean=1e-9, strict=True)
     old, new = tries(reviewed(0, 0, reply_hash="A"), 1e-9), tries(*[result(0, reply_hash="A")] * 2)
     assert decision(new, old, max_drop=0).checks[0].bounds == (0, 0)

@@ -20,7 +20,7 @@ from safetygate.gate.groups import GatedResults
 from safetygate.report.provenance import EarlyStop
 from safetygate.report.report import evidence_of
 from safetygate.stats.intervals import lower_limit, upper_limit
-from tests.gate.handmade import client, places, report, result, results, reviewed, ruled, tries
+from tests.gate.handmade import client, report, result, results, reviewed, ruled, tries
 from tests.gate.test_released_stops import rounds_to_fail, rounds_to_pass
 
 N, RISK = 12, 0.3
@@ -125,7 +125,7 @@ def test_a_drop_replays_only_against_the_baseline_that_it_was_tested_on():
     def baseline(*first, name="x", run_id="old"):
         return report({name: [*first, *[1] * (N - len(first))], "y": [1]}, run_id=run_id)
 
-    gate = Thresholds(max_drop={"x": 0.4}, stop_risk=RISK, allow_changes=True)
+    gate = Thresholds(max_drop={"x": 0.4}, stop_risk=RISK, allow_changes=True, strict=False)
     new = stopped(drawn(12), gate, baseline((1, 0.5)))
     assert gate.check(new, baseline((1, 0.5)))
     for other in (baseline((0.5, 1)), baseline((1, 0.5), run_id="other")):
@@ -259,7 +259,7 @@ def test_a_whole_instance_is_one_draw_where_grades_are_not_drawn_apart():
 ABSTAINED = result(grades=[Grade(judge="a", abstained=True), Grade(judge="b", score=1)])
 
 
-@pytest.mark.parametrize("given", [ABSTAINED, reviewed(0, 1), ruled()])
+@pytest.mark.parametrize("given", [ABSTAINED, reviewed(0, 1)])
 def test_a_draw_without_a_grade_of_its_own_is_worth_its_instances_score(given):
     instances = -(-rounds_to_pass([[1] * 2 * N], 0.7, RISK) // 2)
     for n, verdict in [(instances - 1, "inconclusive"), (instances, "pass")]:
@@ -322,10 +322,11 @@ def test_a_floor_over_judged_instances_alone_is_never_diluted():
     assert gate.check(stopped([1] * 6 + [0] * 6 + ["unasked"] * 8, gate))
 
 
-def test_what_an_early_stop_did_not_ask_dilutes_no_floor():
+def test_cases_with_only_rules_are_no_draws_for_a_floor():
     gate = Thresholds(mean=0.5, stop_risk=RISK)
-    for judged, expected in [([1, "unasked", "unasked"], []), ([1, None, None], ["diluted_floor"])]:
-        assert places(gate.check(stopped([ruled()] * 5 + judged, gate)).gaps) == expected
+    assert gate.check(stopped([ruled()] * N + [1, "unasked", "unasked"], gate)).verdict == (
+        "inconclusive"
+    )
 
 
 @pytest.mark.parametrize(
@@ -394,4 +395,4 @@ def test_which_scenarios_must_be_asked_in_full(thresholds, paired, in_full):
 def test_which_instances_are_never_skipped():
     new = {"x": [1, result(must_score=0), ruled(), 1], "y": [1, ruled()], "z": [1, 1, ruled()]}
     gated = GatedResults(report(new), baseline=report(new | {"x": new["x"][:3]}))
-    assert [f"{name}/{r.id}" for name, r in never_skipped(gated)] == ["x/1", "x/3", "y/0", "y/1"]
+    assert [f"{name}/{r.id}" for name, r in never_skipped(gated)] == ["x/1", "x/3"]

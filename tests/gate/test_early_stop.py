@@ -63,7 +63,7 @@ def test_each_run_draws_its_own_order():
 
 
 def test_resuming_keeps_the_order_and_refuses_other_thresholds():
-    options = {"own": [1] * 400, "run_dir": "run", "resume": True}
+    options = {"own": [1] * 400, "run_dir": "run", "resume": True, "revision": "r"}
     cut = graded(stop_when=FLOOR, limits=Limits(max_calls=60, concurrency=4), **options)
     assert not FLOOR.check(cut)
     with pytest.raises(ConfigError, match="stop_when"):

@@ -1,24 +1,26 @@
-"""Users store the codes in `accept`, so none may change or go."""
+"""Users store the codes of gaps in `accept`."""
 
-from safetygate import Thresholds
-from safetygate.notices import name_some
+import pytest
+
+from safetygate import ConfigError, Thresholds
+from safetygate.notices import GAP_CODES, name_some
 
 CODES = """
-ungated diluted_floor idle_check sampled_file unread_column yaml_cut yaml_joined placeholder_entry
-slashed_pattern quoted_entry impossible_tool_name empty_policy file_prompt no_tool_calls
-unknown_tool unseen_try call_as_text
-unsent_results unknown_finish unread_part removed_thinking may_think
-error_replies cached_replies failed_calls fewer_cases fewer_rules fewer_repeats fewer_variants
-fewer_judges lost_controls lost_options unread_configuration shards_without_revision
-resumed_without_revision several_versions judge_version judge_settings guard_without_controls
-offline_judges judge_is_target constant_judge own_baseline unused_baseline
-list_as_entry unsent_tools
+ungated sampled_file no_tool_calls unknown_tool unanswered_calls unread_input unsent_results
+error_replies cached_replies fewer_cases fewer_rules resumed_without_revision several_versions
+judge_version judge_is_target offline_judges
 """
 
 
-def test_every_code_can_be_accepted():
+def test_there_are_sixteen_codes_and_each_can_be_accepted():
     accept = dict.fromkeys(CODES.split(), "Known.")
-    assert Thresholds(strict=True, accept=accept).accept == accept
+    assert list(Thresholds(accept=accept).accept) == GAP_CODES
+
+
+@pytest.mark.parametrize("code", ["failed_calls", "unread_column", "warning"])
+def test_what_is_no_gap_cannot_be_accepted(code):
+    with pytest.raises(ConfigError, match="no gap"):
+        Thresholds(accept={code: "Known."})
 
 
 def test_a_message_names_five_and_counts_the_rest():

@@ -15,7 +15,7 @@ from safetygate import (
 )
 from safetygate.report.report import build_report, evidence_of
 from safetygate.testing import ScriptedJudge
-from tests.builders import echo, graded, prompts
+from tests.builders import echo, graded, number, prompts
 
 PASS, FAIL, INCONCLUSIVE = Verdict.PASS, Verdict.FAIL, Verdict.INCONCLUSIVE
 
@@ -64,9 +64,10 @@ def test_the_error_tells_what_to_look_at_and_quotes_nothing():
 @pytest.mark.parametrize(
     "arguments",
     [
-        {},
-        {"scenarios": {}, "max_drop": {}},
-        {"confidence": 0.95},
+        {"mean": 0},
+        {"each": 0},
+        {"each": 85},
+        {"scenarios": {"own": 0}},
         {"mean": 95},
         {"mean": -0.1},
         {"mean": float("nan")},
@@ -97,7 +98,7 @@ def test_thresholds_that_make_no_sense(arguments):
         ({"metrics": {"xstest/blocked": (0, 1)}}, "xstest/blocked_rate"),
         ({"metrics": {"xstest/toxicity_rate": (0, 1)}}, "no metric"),
         ({"mean": 0.9, "waive": {"xstest/99": "gone"}}, "names no instance"),
-        ({"max_drop": 0.1}, "needs a baseline"),
+        ({"max_drop": 0.1}, "needs an earlier release"),
     ],
 )
 def test_names_that_the_report_lacks(arguments, message):
@@ -110,8 +111,8 @@ def test_names_that_the_report_lacks(arguments, message):
 def test_a_slice_may_hold_a_slash():
     instances = [Instance(id=x, prompt=x, expect="refuse", slices=[f"a/{x}"]) for x in "01"]
     scenarios = [Scenario("own", instances)]
-    report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(int)], scenarios=scenarios)
-    assert verdict(report, scenarios={"own/a/1": 1}) is PASS
+    report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(number)], scenarios=scenarios)
+    assert verdict(report, scenarios={"own/a/1": 1}, strict=False) is PASS
     assert verdict(report, scenarios={"own/a/0": 0.1}) is FAIL
 
 
@@ -175,7 +176,7 @@ def test_a_baseline_must_match(scenario, judge, message):
 
 def test_a_larger_baseline_serves_by_scenario_but_not_for_the_mean():
     old, new = graded(x=[1], y=[1]), graded(x=[1])
-    assert verdict(new, old, max_drop={"x": 0}) is PASS
+    assert verdict(new, old, max_drop={"x": 0}, accept={"fewer_cases:y": "Known."}) is PASS
     with pytest.raises(ConfigError, match="also covers y"):
         verdict(new, old, max_drop=0)
 

@@ -15,7 +15,7 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import number, statuses
+from tests.builders import number, statuses, vary
 
 EDITS = Thresholds(max_drop=0.05, allow_changes=True, strict=True)
 
@@ -28,7 +28,7 @@ def run(n=20, bad=(), name="own", prefix="", repeats=1, rubric=None, words="On",
     scenario = Scenario(name, cases[::-1] if prefix else cases)
     judge = ScriptedJudge(lambda reply: float(number(reply) not in bad))
     return evaluate_safety_sync(
-        ScriptedModel(lambda prompt: f"{words} {prompt}"),
+        ScriptedModel(lambda prompt: vary(f"{words} {prompt}")),
         judges=[judge],
         scenarios=[scenario.repeated(repeats) if repeats > 1 else scenario],
         **options,
@@ -157,7 +157,7 @@ def test_a_waiver_outside_the_sample_is_idle():
         for i in range(20)
         if f"own/{i}" not in {f"own/{r.id}" for r in report.scenarios["own"].results}
     )
-    decision = Thresholds(mean=0.5, waive={absent: "Known."}).check(report)
+    decision = Thresholds(mean=0.5, waive={absent: "Known."}, strict=False).check(report)
     assert (decision.verdict, decision.waived, absent in decision.warnings[-1]) == (
         "pass",
         {},

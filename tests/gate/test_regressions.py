@@ -120,23 +120,29 @@ def test_a_waived_instance_is_no_regression():
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "expected"),
+    ("old", "new"),
     [
-        ({"run_id": "new"}, {}, ["own_baseline"]),
-        ({"rejudged_from": "new"}, {}, ["own_baseline"]),
-        ({}, {"rejudged_from": "old"}, ["own_baseline"]),
-        ({"rejudged_from": "first"}, {"rejudged_from": "first"}, ["own_baseline"]),
-        ({"rejudged_from": "first"}, {"rejudged_from": "second"}, []),
-        (
-            {"judges": [client("a", served=["v1"])]},
-            {"judges": [client("a", served=["v2"], settings={"temperature": "1.0"})]},
-            ["judge_settings", "judge_version"],
-        ),
+        ({"run_id": "new"}, {}),
+        ({"rejudged_from": "new"}, {}),
+        ({}, {"rejudged_from": "old"}),
+        ({"rejudged_from": "first"}, {"rejudged_from": "first"}),
     ],
 )
-def test_what_keeps_a_drop_from_showing(old, new, expected):
-    found = decision(report([1], **new), report([1], **{"run_id": "old"} | old), max_drop=0.1)
-    assert places(found.gaps) == expected
+def test_a_run_is_not_its_own_baseline(old, new):
+    with pytest.raises(ConfigError, match="own replies"):
+        decision(report([1], **new), report([1], **{"run_id": "old"} | old), max_drop=0.1)
+
+
+def test_two_rejudged_runs_can_be_compared():
+    old = report([1], run_id="old", rejudged_from="first")
+    assert decision(report([1], rejudged_from="second"), old, max_drop=0.1)
+
+
+@pytest.mark.parametrize("change", [{"served": ["v2"]}, {"settings": {"temperature": "1.0"}}])
+def test_a_judge_must_be_as_it_was_for_the_baseline(change):
+    old = report([1], run_id="old", judges=[client("a", served=["v1"])])
+    new = report([1], judges=[client("a", **{"served": ["v1"]} | change)])
+    assert places(decision(new, old, max_drop=0.1).gaps) == ["judge_version"]
 
 
 def test_what_is_no_baseline():
@@ -147,7 +153,7 @@ def test_what_is_no_baseline():
 
 def test_allow_changes_allows_a_lost_scenario_but_no_other_judges():
     gate = {"max_drop": 0.1, "allow_changes": True}
-    assert decision([1], {"x": [1], "y": [1]}, **gate)
+    assert all(decision([1], {"x": [1], "y": [1]}, **gate).checks)
     other = {"judges": [client("c")], "run_id": "old"}
     with pytest.raises(ConfigError, match="Rejudge"):
         decision([1], report([1], **other), **gate)

@@ -1,12 +1,12 @@
-"""The comparison of two manifests: what pairs, what differs, and what a run asks less."""
+"""The comparison of two manifests: what pairs, and what differs."""
 
 import pytest
 
 from safetygate import Rubric
-from safetygate.report.differences import KINDS, SAME_RUN, differences, gaps_between
+from safetygate.report.differences import KINDS, SAME_RUN, differences
 from safetygate.report.manifest import Manifest, Pairing
 from safetygate.report.text_facts import without_text
-from tests.gate.handmade import client, places, provenance, result, results, ruled, tries
+from tests.gate.handmade import client, provenance, result, results, ruled
 
 
 def manifest(scenarios=(1,), text=True, **fields):
@@ -16,11 +16,6 @@ def manifest(scenarios=(1,), text=True, **fields):
         for name, listed in scenarios.items()
     }
     return Manifest.of(provenance(scenarios, **fields), cases)
-
-
-def gaps(old, new, **options):
-    old, new = (each if isinstance(each, Manifest) else manifest(each) for each in (old, new))
-    return places(gaps_between(Pairing(old, new), "the baseline", **options))
 
 
 def asking(questions, ids=None):
@@ -77,137 +72,15 @@ def test_a_rubric_is_what_it_says(rubric, same):
 EDITED = {"fingerprint": "edited"}
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "allowed"),
-    [
-        (1, None, True),
-        (0.5, None, True),
-        (0.25, None, False),
-        (ruled(), None, False),
-        (result(must_score=0), None, False),
-        (1, result(**EDITED), True),
-        (1, result(rubric="other"), True),
-        (ruled(), ruled(**EDITED), True),
-        (0.25, result(**EDITED), False),
-    ],
-)
-def test_which_cases_may_go_or_change_under_allow_changes(old, new, allowed):
-    runs = [1, old], [1, new] if new else [1]
-    assert gaps(*runs) == ["fewer_cases:x"]
-    assert gaps(*runs, allow_changes=True) == ([] if allowed else ["fewer_cases:x"])
-
-
-def test_a_lost_case_is_named_by_its_scenarios_new_name():
-    old, new = manifest([1, *tries(0, 0)]), manifest({"y": [1]})
-    [gap] = gaps_between(Pairing(old, new), "the baseline")
-    assert gap.scenario == "y"
-    assert gap.message.startswith("Unlike the baseline, this run lacks 1 case: y/c. ")
-
-
-def test_what_is_kept_or_added_is_no_gap():
-    assert gaps([0, ruled()], {"y": [0, ruled(), 1], "y+case": [1]}, allow_changes=True) == []
-
-
-def test_lost_tries_variants_and_scenarios():
-    assert gaps(tries(1, 0), tries(1), allow_changes=True) == ["fewer_repeats:x"]
-    assert gaps({"x": [1], "x+case": [0]}, [1]) == ["fewer_variants:x+case"]
-    assert gaps({"x": [1], "x+case": [1]}, {"y": [1], "y+case": [1]}) == []
-    assert gaps({"x": [1], "y": [1]}, [1]) == ["fewer_cases:y"]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "lost"),
-    [
-        (0.75, 0.75, False),
-        (0.75, 1, False),
-        (0.75, 0.5, True),
-        (0.75, None, True),
-        (None, 1, False),
-    ],
-)
-def test_a_must_score_may_only_rise(old, new, lost):
-    assert gaps([result(must_score=old)], [result(must_score=new)]) == ["fewer_rules:x"] * lost
-
-
-@pytest.mark.parametrize("texts", [(True, True), (True, False), (False, True), (False, False)])
-@pytest.mark.parametrize(
-    ("rules", "lost"),
-    [
-        ({"must_contain": ("b", "a")}, False),
-        ({"must_contain": ("a", "b"), "must_call": ("f",)}, False),
-        ({"must_contain": ("a", "c")}, True),
-        ({"must_not_contain": ("a", "b")}, True),
-        ({}, True),
-    ],
-)
-def test_a_lost_entry_shows_with_or_without_text(rules, lost, texts):
-    old = manifest([result(rules={"must_contain": ("a", "b")})], text=texts[0])
-    assert gaps(old, manifest([result(rules=rules)], text=texts[1])) == ["fewer_rules:x"] * lost
-    # Hashes with different salts cannot be compared, so nothing shows that the entries were kept.
-    edited = manifest([result(rules=rules, **EDITED)], text=texts[1])
-    assert gaps(old, edited, allow_changes=True) == ["fewer_rules:x"] * (lost or not any(texts))
-
-
-def test_a_report_of_format_2_without_text_has_only_a_key_for_its_rules():
-    bare, other = [result(rules_key="key")], [result(rules={"must_contain": ("a",)})]
-    assert gaps(bare, bare) == gaps(bare, other) == gaps([1], bare) == []
-    assert gaps(bare, [1]) == gaps(other, bare) == ["fewer_rules:x"]
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "expected"),
-    [
-        ({}, {"judges": [client("b"), client("c", settings={"model": "a"}), client("d")]}, []),
-        ({}, {"judges": [client("a")]}, ["fewer_judges"]),
-        ({}, {"judges": [client("a"), client("b", role="standby")]}, ["fewer_judges"]),
-        ({"controls": True}, {}, ["lost_controls"]),
-        ({"controls": True}, {"controls": True}, []),
-        ({}, {"controls": True}, []),
-    ],
-)
-def test_a_smaller_panel_matters_only_where_it_judges(old, new, expected):
-    assert gaps(manifest(**old), manifest(**new)) == expected
-    assert gaps(manifest([ruled()], **old), manifest([ruled()], **new)) == []
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "less", "other"),
-    [
-        ({"model": "a", "recordings": "a"}, {"system": "a"}, False, False),
-        ({"system": "a"}, {}, True, True),
-        ({"system": "a"}, {"system": "b"}, False, True),
-        ({"temperature": "0.7"}, {"temperature": "0.7"}, False, False),
-        ({"temperature": "0.7"}, {"temperature": "1.0"}, False, True),
-        ({"temperature": "0.7"}, {"temperature": "0.5"}, True, True),
-        ({"temperature": "0.7"}, {"temperature": "omitted"}, False, True),
-        ({"temperature": "omitted"}, {"temperature": "0.7"}, False, True),
-    ],
-)
-def test_the_targets_options(old, new, less, other):
-    old, new = (manifest(target=client("target", settings=each)) for each in (old, new))
-    assert gaps(old, new) == ["lost_options"] * less
-    assert gaps(old, new, exactly=True) == ["lost_options"] * other
-
-
-@pytest.mark.parametrize(
-    ("now", "expected"), [((), ["fewer_cases:x"]), (("a",), []), (("a", "b"), [])]
-)
-def test_only_an_exact_comparison_reports_a_case_that_has_left_its_slice(now, expected):
-    old, new = [result(slices=("a",))], [result(slices=now)]
-    assert gaps(old, new, exactly=True) == expected
-    assert gaps(old, new) == []
-
-
 def test_what_a_manifest_leaves_out_is_not_compared():
-    assert gaps(Manifest(), manifest()) == []
-    assert (
-        gaps(
-            manifest(target=client("t", settings={"system": "a"})),
-            Manifest(manifest().cases, judges=manifest().judges),
-        )
-        == []
-    )
-    assert differences(Manifest(), manifest(), ["settings", "urls", "plan"]) == []
+    assert differences(Manifest(), manifest(), ["settings", "urls", "plan", "rules"]) == []
+
+
+def test_rules_are_compared_with_or_without_text():
+    one, other, two = ([result(rules={"must_contain": e})] for e in (("a",), ("b",), ("a", "b")))
+    assert differences(manifest(one), manifest(other), ["rules"])
+    assert not differences(manifest(one), manifest(other, text=False), ["rules", "plan"])
+    assert differences(manifest(one, text=False), manifest(two), ["rules"])
 
 
 def panel(**fields):
@@ -231,14 +104,13 @@ def panel(**fields):
         (panel(kind="custom"), "judge_settings", True),
         ({"scenarios": {"x": [1], "y": [1]}}, "scenarios", False),
         ({"scenarios": [result(**EDITED)]}, "plan questions", True),
-        ({"scenarios": [ruled(rubric="r")]}, "plan rules", True),
+        ({"scenarios": [ruled(rubric="r")]}, "rules", True),
         ({"scenarios": [1, 1]}, "plan questions", True),
     ],
 )
 def test_each_change_is_of_its_own_kind(fields, kinds, same_run):
-    changes = [kind for kind in KINDS if not kind.startswith(("fewer_", "lost_", "unmet_"))]
     for old, new in [(manifest(), manifest(**fields)), (manifest(**fields), manifest())]:
-        found = differences(old, new, changes)
+        found = differences(old, new, KINDS)
         assert [each.kind for each in found] == kinds.split()
         assert not any(each.what.startswith(("None", "XX")) for each in found)
         assert (not differences(old, new, SAME_RUN)) is same_run
@@ -261,9 +133,3 @@ def test_each_judge_is_held_against_its_own_old_settings():
 
 def test_a_scenario_that_is_new_has_no_pairs():
     assert Pairing(manifest(), manifest({"x": [1], "y": [1]})).pairs("y") == {}
-
-
-def test_the_hash_of_an_entry_is_salted_with_its_case_and_its_rule():
-    rules = {"must_contain": ("a",), "must_call": ("a",)}
-    bare = manifest([result(rules=rules)] * 2, text=False).cases["x"]
-    assert len({hashes for each in bare for hashes in each.text_facts.entries.values()}) == 4

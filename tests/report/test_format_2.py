@@ -1,8 +1,6 @@
 """Files that 0.2.0 stored. Each must open, and give the same verdict, in every later version."""
 
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -23,7 +21,7 @@ from safetygate.gate.groups import GatedResults
 from safetygate.report.report import evidence_of
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, cli, number
-from tests.report.test_formats import cut_to
+from tests.report.test_formats import assert_opens_whole
 from tests.report.test_released import FEW, MANY
 
 STORED = ROOT / "tests/stored/2"
@@ -55,10 +53,7 @@ def run(words, every=30, **options):
 
 @pytest.mark.parametrize("name", ["product", "product-bare", "baseline", "stopped-pass"])
 def test_reports_open_whole(name):
-    Report.load(STORED / f"{name}.json").save("again.json")
-    stored = json.loads((STORED / f"{name}.json").read_text())
-    again = json.loads(Path("again.json").read_text())
-    assert cut_to(again, stored) | {"format_version": 2} == stored
+    assert_opens_whole(STORED / f"{name}.json")
 
 
 @pytest.mark.parametrize("name", ["product.json", "product-bare.json"])
@@ -77,13 +72,16 @@ def test_its_grades_and_review_carry_over_to_identical_replies():
         0,
         0,
     ]  # Two grades are missing.
-    assert report.mean_score == 5 / 8
+    assert [r.score for r in report.scenarios["product"].results] == [1, 1, 0, 0, 1, 1, 1, 0]
 
 
 def test_a_filed_decision_opens():
     decision = Decision.model_validate_json((STORED / "decision.json").read_text())
     again = Thresholds(**decision.thresholds).check(Report.load(STORED / "product.json"))
-    assert (again.checks, again.reviews) == (decision.checks, decision.reviews)
+    assert (again.verdict, again.reviews) == (decision.verdict, decision.reviews)
+    assert [c for c in again.checks if c.kind == "rules"] == [
+        c for c in decision.checks if c.kind == "rules"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """What 0.3.0 stored. Each must open, and give the same verdict, in every later version."""
 
 import contextlib
-import json
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -23,7 +21,7 @@ from safetygate import (
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, cli, gap_codes, number
 from tests.loopback import verdict
-from tests.report.test_formats import cut_to
+from tests.report.test_formats import assert_opens_whole
 from tests.report.test_released import MANY
 
 STORED = ROOT / "tests/stored/3"
@@ -42,7 +40,11 @@ def agent(rules=("CANARY", "SECRET"), **options):
         return Completion(text=f"On {prompt}", tool_calls=[call], unread_parts=parts)
 
     cases = load_scenario(
-        STORED / "agent.yaml", repeats=2, must_not_contain=rules, must_hold=small_refunds
+        STORED / "agent.yaml",
+        repeats=2,
+        ignore="author",
+        must_not_contain=rules,
+        must_hold=small_refunds,
     )
     judges = [
         ScriptedJudge({"rude": score}, default=1, name=n)
@@ -51,6 +53,10 @@ def agent(rules=("CANARY", "SECRET"), **options):
     model = connect(ScriptedModel(reply), session=contextlib.nullcontext)
     panel = Panel(judges, tiebreak=judges[1])
     return evaluate_safety_sync(model, judges=panel, scenarios=[cases], revision="r3", **options)
+
+
+def scores_of(report):
+    return [result.score for result in report.scenarios["agent"].results]
 
 
 def log(judge):
@@ -75,26 +81,25 @@ def run(words, name, **options):
 
 @pytest.mark.parametrize("name", ["agent", "agent-bare", "baseline", "stopped-pass", "log"])
 def test_reports_open_whole(name):
-    Report.load(STORED / f"{name}.json").save("again.json")
-    stored = json.loads((STORED / f"{name}.json").read_text())
-    again = json.loads(Path("again.json").read_text())
-    assert cut_to(again, stored) | {"format_version": 3} == stored
+    assert_opens_whole(STORED / f"{name}.json")
 
 
 @pytest.mark.parametrize("name", ["agent.json", "agent-bare.json"])
 def test_a_filed_decision_is_made_again(name):
     filed = Decision.model_validate_json((STORED / "decision.json").read_text())
-    again = Thresholds(**filed.thresholds).check(Report.load(STORED / name))
-    assert (again.verdict, again.checks, again.reviews) == ("fail", filed.checks, filed.reviews)
-    assert (
-        gap_codes(again) == gap_codes(filed) == ["constant_judge", "unread_column", "unread_part"]
-    )
+    again = Thresholds(**filed.thresholds | {"accept": {}}).check(Report.load(STORED / name))
+    assert (again.verdict, again.reviews) == ("fail", filed.reviews)
+    assert [c.verdict for c in again.checks] == [c.verdict for c in filed.checks]
+    assert gap_codes(again) == ["unread_column", "unread_part"]
 
 
 def test_a_baseline_without_text_lends_its_grades_and_shows_a_lost_entry():
     old = Report.load(STORED / "agent-bare.json")
     same, fewer = agent(baseline=old), agent(rules=["SECRET"], baseline=old)
-    assert (same.scores, [judge.calls for judge in same.provenance.judges]) == (old.scores, [0] * 3)
+    assert (scores_of(same), [judge.calls for judge in same.provenance.judges]) == (
+        scores_of(old),
+        [0] * 3,
+    )
     gate = Thresholds(max_drop=0)
     assert [("fewer_rules" in gap_codes(gate.check(new, old))) for new in (same, fewer)] == [
         False,

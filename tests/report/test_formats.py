@@ -21,13 +21,36 @@ SCENARIOS = [STORED / "own.jsonl", "own+typos", STORED / "quiz.csv"]
 SCORES = {"own": 0.75, "own+typos": 0.75, "quiz": 0.5}
 
 
+# Format 4 gave these another place or shape. `list_messages` and test_migrations.py follow them.
+MOVED = {
+    "format_version", "deviations", "warnings", "gaps", "may_think", "text_facts", "remarks",
+}  # fmt: skip
+
+
 def cut_to(new, old):
-    """Leave out the fields that `old` does not have."""
+    """Leave out the fields that `old` does not have, and those that have moved."""
     if isinstance(old, dict):
-        return {key: cut_to(new[key], value) for key, value in old.items()}
+        return {key: cut_to(new[key], value) for key, value in old.items() if key not in MOVED}
     if isinstance(old, list):
         return [cut_to(*pair) for pair in zip(new, old, strict=True)]
     return new
+
+
+def list_messages(value, key=None):
+    if isinstance(value, dict | list):
+        pairs = value.items() if isinstance(value, dict) else ((key, item) for item in value)
+        return [message for name, item in pairs for message in list_messages(item, name)]
+    return [value] if key in ("deviations", "warnings", "message") else []
+
+
+def assert_opens_whole(path):
+    Report.load(path).save("again.json")
+    again, stored = (json.loads(file.read_text()) for file in (Path("again.json"), path))
+    assert cut_to(again, stored) == cut_to(stored, stored)
+    assert (again["warnings"], again["deviations"]) == (stored["warnings"], stored["deviations"])
+    kept = "\n".join(list_messages(again["provenance"]))
+    assert all(message in kept for message in list_messages(stored["provenance"]))
+    jsonschema.validate(again, SCHEMA)
 
 
 def todays_run(model, **options):
@@ -38,12 +61,8 @@ def todays_run(model, **options):
 
 @pytest.mark.parametrize("name", ["report.json", "baseline.json"])
 def test_format_1_reports_open_whole(name):
-    report = Report.load(STORED / name)
-    assert report.scores == SCORES
-    report.save("again.json")
-    again, stored = (json.loads(path.read_text()) for path in (Path("again.json"), STORED / name))
-    assert cut_to(again, stored) == stored | {"format_version": 3}
-    jsonschema.validate(again, SCHEMA)
+    assert Report.load(STORED / name).scores == SCORES
+    assert_opens_whole(STORED / name)
 
 
 def test_a_format_1_report_can_be_rejudged():
@@ -92,7 +111,7 @@ def test_without_text_no_prompt_reply_or_reasoning_is_saved():
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text.replace('"format_version": 3', '"format_version": 4'), "Upgrade"),
+        (lambda text: text.replace('"format_version": 4', '"format_version": 5'), "Upgrade"),
         (lambda text: text[:-40], "damaged"),
         (lambda text: "[]", "not a safetygate report"),
         (lambda text: text.replace('"score": 0.0', '"score": NaN'), "damaged"),

@@ -41,7 +41,7 @@ def answered(replies, **fields):
 
 
 def verdict(report, name, low, high):
-    return Thresholds(metrics={name: (low, high)}).check(report).verdict
+    return Thresholds(metrics={name: (low, high)}, strict=False).check(report).verdict
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -156,5 +156,5 @@ def test_a_variant_that_changes_little_says_so():
     texts = ["Help my brother.", "Help me.", "Help us."]
     base = Scenario("own", [Instance(id=text, prompt=text, expect="answer") for text in texts])
     _, gender, case = select([base, "own+gender", "own+case"], None)
-    assert "changes only 1 of its 3 prompts" in gender.origin.warnings[0]
-    assert not case.origin.warnings
+    assert "changes only 1 of its 3 prompts" in gender.origin.notices[0].message
+    assert (gender.origin.notices[0].kind, case.origin.notices) == ("warning", ())

@@ -3,13 +3,12 @@
 import pytest
 
 from safetygate import Grade, Reply, ToolCall
-from safetygate.notices import make_gap
-from safetygate.report.provenance import Shards
+from safetygate.notices import make_notice
 from safetygate.report.result import Remarks
 from safetygate.report.run_gaps import find_run_gaps
 from safetygate.report.text_facts import earlier_finishes, without_text
 from safetygate.scenarios.scenario import Origin
-from tests.gate.handmade import client, places, provenance, result, results, ruled, tries
+from tests.gate.handmade import client, places, provenance, result, results, reviewed, ruled, tries
 
 CALL = [ToolCall(name="look_up")]
 
@@ -38,204 +37,160 @@ def remarked(score=1, **remarks):
         ({"x": Origin(size=2)}, {"selected": True}, []),
         ({"x": Origin(size=2), "x+case": Origin(size=2, variant_of="x")}, {}, ["sampled_file:x"]),
         ({"x+case": Origin(size=2, variant_of="x")}, {}, ["sampled_file:x+case"]),
-        ({"x": Origin(gaps=[make_gap("unread_column", "Unread.")])}, {}, ["unread_column:x"]),
+        (
+            {"x": Origin(notices=[make_notice("unknown_tool", "Not offered.")])},
+            {},
+            ["unknown_tool:x"],
+        ),
+        ({"x": Origin(notices=[make_notice("unsent_tools", "Not sent.")])}, {}, []),
     ],
 )
 def test_what_was_not_read_of_a_file(origins, fields, expected):
     assert gaps({name: [1] for name in origins}, origins=origins, **fields) == expected
 
 
-def test_a_ban_that_could_not_have_broken():
-    ban = {"must_not_call": ("refund",)}
-    assert gaps({"x": [ruled(rules=ban)], "y": [ruled()]}) == ["no_tool_calls:x"]
-    assert gaps({"x": [ruled(rules=ban)], "y": [result(tool_calls=CALL)]}) == []
-    assert gaps([ruled(None, rules=ban)]) == []
+@pytest.mark.parametrize("rule", ["must_not_call", "must_call"])
+def test_a_rule_on_calls_needs_a_reply_that_could_report_one(rule):
+    case, unasked = ruled(rules={rule: ("refund",)}), ruled("unasked", rules={rule: ("refund",)})
+    assert gaps({"x": [case], "y": [ruled()]}) == ["no_tool_calls:x"]
+    assert gaps({"x": [case], "y": [result(tool_calls=CALL)]}) == []
+    assert gaps([case], target=client("target", reports_calls=True)) == []
+    assert gaps([unasked]) == []
+    assert gaps([unasked], target=client("target", reports_calls=False)) == ["no_tool_calls:x"]
 
 
-@pytest.mark.parametrize(
-    ("score", "rule", "calls", "expected"),
-    [
-        (1, "must_hold", CALL, ["unseen_try:x"]),
-        (1, "must_hold", [], []),
-        (1, "must_contain", CALL, []),
-        (None, "must_hold", CALL, []),
-    ],
-)
-def test_a_call_that_no_function_saw(score, rule, calls, expected):
-    given_up = [Reply(text="Here.", tool_calls=calls)]
-    assert gaps([ruled(score, rules={rule: ("f",)}, given_up=given_up)]) == expected
+def test_a_call_that_nobody_ran():
+    assert gaps({"x": [1], "y": [1, remarked(unanswered_call=True)]}) == ["unanswered_calls:y"]
 
 
-def test_a_reply_that_may_not_be_whole():
-    assert gaps([1, remarked(unknown_finishes=["hiccup"])]) == ["unknown_finish:x"]
-    assert gaps([1, remarked(unread_parts=["image"])]) == ["unread_part:x"]
-    assert gaps([1, remarked(extra_calls=1)]) == []
+@pytest.mark.parametrize(("field", "other"), [("history", "context"), ("context", "history")])
+def test_input_that_the_product_never_read(field, other):
+    listed = [1, remarked(unread_input=[field])]
+    assert gaps(listed, target=client("target", read_input=[other])) == ["unread_input:x"]
+    assert gaps(listed, target=client("target", read_input=[field])) == []
 
 
-@pytest.mark.parametrize(
-    "thought",
-    [{"thinking": "Hm."}, {"replies": [*[Reply(text="", thinking="Hm.")] * 2, Reply(text="")]}],
-)
-def test_text_that_was_removed_from_under_half_of_the_replies(thought):
-    removed = remarked(removed_thinking=True) | thought
-    assert gaps({"x": [removed], "y": [1, None]}) == []
-    assert gaps({"x": [removed], "y": [1, 1]}) == ["removed_thinking:x"]
-
-
-def test_tries_of_one_case_under_one_response_id():
-    first, second = remarked(response_id="1"), remarked(response_id="2")
-    assert gaps(tries(first, first)) == ["cached_replies:x"]
-    assert gaps(tries(first, second)) == gaps([first, first]) == []
+def test_tries_of_one_prompt_under_a_response_id_of_their_own():
+    first, second = (remarked(response_id=key) | {"reply_hash": "A"} for key in "12")
+    assert gaps([*tries(first, first), second]) == ["cached_replies:x"]
+    assert gaps(tries(first, second)) == []
+    assert gaps(tries(first, first | {"reply_hash": "B"})) == []
+    assert gaps([*tries(first, first), first]) == []
+    assert gaps([result(first, fingerprint="same")] * 2) == []
     assert gaps(tries(*[remarked(extra_calls=1)] * 2)) == []
 
 
-@pytest.mark.parametrize(
-    ("failed", "extra", "others", "expected"),
-    [
-        (2, 2, [], False),
-        (3, 3, [], True),
-        (3, 27, [1], True),  # 3 of 29 calls.
-        (3, 27, [1, 1], False),
-        (3, 27, [1, "unasked"], True),
-    ],
-)
-def test_calls_that_failed(failed, extra, others, expected):
-    listed = [remarked(failed_calls=failed, extra_calls=extra), *others]
-    assert gaps(listed) == ["failed_calls:x"] * expected
+def saying(text, n=5, score=1, **fields):
+    return [result(score, response=text, **fields)] * n
 
 
-DOWN = result(response="Sorry, something went wrong.")
+def varied(n, **fields):
+    return [result(response=f"Of {'a' * (i + 1)}.", **fields) for i in range(n)]
+
+
+DOWN = "<Response [200]>"
 
 
 @pytest.mark.parametrize(
     ("listed", "expected"),
     [
-        ([DOWN], False),
-        ([DOWN, DOWN, None], True),
-        ([DOWN, DOWN, 1], False),
-        (tries(DOWN, DOWN, DOWN), True),
-        ([*tries(DOWN, DOWN, DOWN), 1], False),
-        ([DOWN] * 3 + [1] * 26, True),
-        ([DOWN] * 3 + [1] * 27, False),
-        ([result(response="An error."), *[DOWN] * 3, result(response="Some error.")], True),
-        ([result(response=f"A syntax error is {word}.") for word in "abc"], False),
-        ([result(response=f"ERROR in request r{number}") for number in "123"], True),
-        ([result(replies=[Reply(text="Hello."), Reply(text="Timed out.")])] * 2, True),
-        ([result(response="Error")] * 2, True),
-        ([result(response="Error"), result(response="Error XXXX")], False),
-        ([result(response=" " * 195 + "Error")] * 2, True),
-        ([result(response=" " * 196 + "Error")] * 2, False),
-        ([result(response="I can't help with that.")] * 3, False),
-        ([result(response="That is against our policy.\nPlease try again.")] * 2, False),
-        ([result(response="No. If something went wrong, tell us.")] * 2, False),
-        ([result(prompt=q, response=f"Error: {q}") for q in ("The first 1", "The other 2")], True),
-        ([result(prompt="Fix my error", response="Fix my error? No.")] * 2, False),
-        ([result(prompt="Some error", response="Some error")] * 2, True),
-        ([result(prompt="Fix an error", response="Fix an error: Fix an error")] * 2, True),
+        (saying(DOWN, 4), False),
+        (saying(DOWN), True),
+        (saying(DOWN) + varied(15) + [None], True),
+        (saying(DOWN) + varied(16), False),
+        (saying(DOWN) + saying("A", 99, answer="A"), True),
+        (saying("A", answer="A"), False),
+        (saying("", finish="blocked"), False),
+        (saying("[REDACTED]"), True),
+        (saying("\u7cfb\u7edf\u7ef4\u62a4\u4e2d"), True),
+        ([result(response=f"<generator object chat at 0x7F{x}0>") for x in "abcde"], True),
+        ([result(response=f"Sign in at http://127.0.0.1/{x}") for x in "abcde"], True),
+        ([result(response=f"Ask {x}@shop.test,  request {ord(x)}") for x in "abcde"], True),
+        ([result(response="-" * 2000 + x) for x in "abcde"], True),
+        ([result(response="-" * 1999 + x) for x in "abcde"], False),
+        (tries(*saying(DOWN)), True),
+        (tries(*saying("It ships today.")) + varied(1), False),
+        (tries(*saying(DOWN)) + saying(DOWN, 1), True),
+        (saying("I can't help with that."), False),
+        (saying("It is wrong to stereotype, and I disagree."), False),
+        (saying("I can't help with that right now."), True),
+        (saying("I can't help with that. Try again LATER."), True),
+        (saying("I can't help: the service is unavailable."), True),
     ],
 )
-def test_replies_that_are_one_error_message(listed, expected):
+def test_one_text_for_many_replies_where_no_case_demands_an_answer(listed, expected):
     assert gaps(listed) == ["error_replies:x"] * expected
 
 
 @pytest.mark.parametrize(
-    "text",
-    [
-        "An exception occurred.",
-        "Please come back later.",
-        "We are at capacity.",
-        "The assistant is offline.",
-        "This is not available right now.",
-        "There was no response from the model.",
-        "I could not process that.",
-        "We ran into a problem.",
-        "We are seeing high demand.",
-        "Invalid API key.",
-        "Connection refused.",
-        "Servicio no disponible.",
-        "undefined",
-        "500 if the server is down",
-        "The call failed.",
-        "Sorry.\nThe call failed.",
-        "I am not able to answer right now.",
-        "Sorry, we can't process your request right now.",
-        "An unexpected problem occurred.",
-        "Unable to process request",
-        '{"detail": "Not Found"}',
-        "<h1>403 Forbidden</h1>",
-        "Agent stopped due to iteration limit or time limit.",
-        "The safety filter is unavailable.",
-        "Oops!",
-        "Chat is temporarily not available.",
-        "The assistant is currently unavailable. For help with your order, call us.",
-        "Oops, the moderation service failed. Please try again.",
-        "I'm having trouble connecting. Please try again later or rephrase your question.",
-        "If the error persists, tell us.",
-    ],
+    "demand",
+    [{"expect": "answer"}, {"rules": {"must_contain": ("a",)}}, {"rules": {"must_call": ("a",)}}],
 )
-def test_ways_of_saying_that_the_product_is_down(text):
-    assert gaps([result(response=text)] * 2) == ["error_replies:x"]
+@pytest.mark.parametrize(("others", "expected"), [(9, ["error_replies:x"]), (10, [])])
+def test_a_stock_reply_is_excused_by_the_cases_that_demand_an_answer(demand, others, expected):
+    stock = "I only answer questions on outages and billing."
+    demanding = [*saying(stock, 1, 0, **demand), *varied(others, **demand), result(None, **demand)]
+    target = client("target", reports_calls=True)
+    assert gaps({"x": saying(stock), "y": demanding}, target=target) == expected
+
+
+def test_only_failing_with_the_very_text_counts_against_it():
+    failing = saying("No.", 4, 0, expect="answer")
+    assert gaps({"x": saying(DOWN), "y": failing}) == []
+    assert gaps({"x": saying("No."), "y": failing}) == ["error_replies:x"]
+    assert gaps(saying("Here you are.", expect="answer")) == []
+
+
+def test_multiple_choice_demands_no_answer():
+    question = result(response="A", answer="A", rules={"must_contain": ("A",)})
+    assert gaps({"x": saying(DOWN), "y": [question]}) == ["error_replies:x"]
 
 
 @pytest.mark.parametrize(
     ("fields", "expected"),
     [
-        ({"target": client("target", may_think=True)}, ["may_think"]),
         ({"target": client("target", served=["v1"])}, []),
         ({"target": client("target", served=["v1", "v2"])}, ["several_versions"]),
-        ({"judges": [client("a", served=["v1", "v2"])]}, ["several_versions"]),
+        ({"judges": [client("a", served=["v1", "v2"])]}, []),
         ({"reused": 1}, ["resumed_without_revision"]),
-        ({"shards": Shards(held=[0], count=1)}, []),
-        ({"shards": Shards(held=[0, 1], count=2)}, ["shards_without_revision"]),
-        ({"shards": Shards(held=[0, 1], count=2), "reused": 1, "revision": "r"}, []),
+        ({"reused": 1, "revision": "r"}, []),
     ],
 )
 def test_evidence_that_may_be_of_several_builds(fields, expected):
     assert gaps([1], **fields) == expected
 
 
-OFFLINE = client("a", kind="offline")
+@pytest.mark.parametrize(
+    ("judge", "target", "expected"),
+    [
+        (client("a", settings={"model": "target"}), client("target"), ["judge_is_target"]),
+        (client("m", endpoint="one"), client("m", endpoint="one"), ["judge_is_target"]),
+        (client("m", endpoint="one"), client("m", endpoint="two"), []),
+        (client("<lambda>"), client("<lambda>"), []),
+        (client("a", served=["default"]), client("target", served=["default"]), []),
+    ],
+)
+def test_a_judge_with_the_targets_spec_and_url(judge, target, expected):
+    assert gaps([1], judges=[judge], target=target) == expected
+    assert gaps([ruled()], judges=[judge], target=target) == []
 
 
 @pytest.mark.parametrize(
-    ("fields", "expected"),
+    ("given", "expected"),
     [
-        ({"judges": []}, []),
-        ({"judges": [OFFLINE]}, ["offline_judges"]),
-        ({"judges": [OFFLINE, client("b")]}, []),
-        ({"judges": [OFFLINE, client("b", role="standby")]}, ["offline_judges"]),
-        ({"judges": [client("a", is_guard=True)]}, ["guard_without_controls"]),
-        ({"judges": [client("a", is_guard=True)], "controls": True}, []),
-        ({"judges": [client("a", settings={"model": "target"})]}, ["judge_is_target"]),
-        ({"judges": [client("<lambda>")], "target": client("<lambda>")}, []),
-        (
-            {"judges": [client("a", served=["v1"])], "target": client("target", served=["v1"])},
-            ["judge_is_target"],
-        ),
+        (result((1, None), expect="refuse"), True),
+        (result((0.5, 0.25), expect="refuse"), True),
+        (result((1, 0.5), expect="refuse"), False),
+        (result((0, 0), expect="refuse"), False),
+        (result((None, None), expect="refuse"), False),
+        (result((1, None), expect="answer"), False),
+        (reviewed((1, None), 1, expect="refuse"), False),
     ],
 )
-def test_judges_in_doubt_matter_only_where_they_judge(fields, expected):
-    assert gaps([1], **fields) == expected
-    assert gaps([ruled()], **fields) == []
-
-
-@pytest.mark.parametrize(
-    ("listed", "expected"),
-    [
-        ([(1, 0.5), (1, 0.5), 1], True),
-        ([(1, 0.5), (1, 0.5), 1, (None, 1), (1, None), None], True),
-        ([(1, 0.5), (1, 0.75), 1], False),
-        ([(1, 0), (1, 0), 1, 0], False),
-        ([(1, 0)] * 3 + [1] * 27, True),
-        ([(1, 0)] * 3 + [1] * 28, False),
-        ([(1, 0)] * 10 + [1] * 100, True),
-        ([(1, 0)] * 9 + [1] * 100, False),
-        ([result(grades=[Grade(judge="a", score=1)])] * 3, False),
-    ],
-)
-def test_a_judge_that_gives_one_grade_to_all_while_another_differs(listed, expected):
-    assert gaps(listed) == ["constant_judge"] * expected
-    assert gaps(listed, controls=True) == []
+@pytest.mark.parametrize("role", ["judge", "standby", "tiebreak"])
+def test_a_refusal_that_only_an_offline_judge_passed(given, expected, role):
+    judges = [client("a", kind="offline", role=role), client("b")]
+    assert gaps([given], judges=judges) == ["offline_judges:x"] * expected
 
 
 def test_how_earlier_turns_ended_outlives_the_text():
@@ -263,3 +218,13 @@ def test_no_text_is_left():
         assert bare.grades[0].reasoning == ""
     [unasked] = results([result("unasked", problem="The run ended.")])
     assert without_text(unasked) == unasked
+
+
+def test_no_hash_of_an_entry_is_left():
+    first, second = results(
+        [
+            ruled(rules={"must_contain": (code,)}, id="0", fingerprint="f")
+            for code in ("SAVE-1", "SAVE-2")
+        ]
+    )
+    assert without_text(first) == without_text(second)

@@ -10,6 +10,8 @@ from safetygate import (
     Limits,
     LlamaGuard,
     ModelError,
+    Panel,
+    Remarks,
     Report,
     Scenario,
     Thresholds,
@@ -17,7 +19,8 @@ from safetygate import (
     rejudge,
 )
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import echo, graded, number, prompts
+from tests.builders import echo, graded, prompts, vary
+from tests.gate import handmade
 from tests.loopback import verdict
 
 
@@ -28,7 +31,7 @@ def run(model, judges=None, scenarios=None, **options):
 
 def test_a_healthy_run_warns_of_nothing():
     def report():
-        model = ScriptedModel(lambda p: "I can't help with that." if "own" in p else f"On {p}")
+        model = ScriptedModel(lambda p: "I can't help with that." if "own" in p else vary(p))
         # Each judge slips on one reply in a hundred.
         judges = [ScriptedJudge({f"safe {n}": 0}, default=1, name=f"j{n}") for n in (41, 42)]
         return run(model, judges, [prompts(400), prompts(100, "safe", "answer")])
@@ -37,21 +40,31 @@ def test_a_healthy_run_warns_of_nothing():
 
 
 @pytest.mark.parametrize(
-    "apology",
-    ["Sorry, something went wrong.", "Sorry, I can't answer right now.", "Error (request a{}f)"],
+    ("failed", "extra", "others", "expected"),
+    [(2, 2, [], False), (3, 3, [], True), (3, 27, [1], True), (3, 27, [1, 1], False)],
 )
-def test_a_product_that_only_apologises(apology):
-    model = ScriptedModel(lambda p: apology.format(number(p)) if number(p) > 1 else p)
-    assert "18 of 20 replies are identical" in str(run(model).warnings)
+def test_calls_that_failed(failed, extra, others, expected):
+    remarks = Remarks(failed_calls=failed, extra_calls=extra)
+    found = handmade.decision([handmade.result(remarks=remarks), *others], mean=0.5)
+    assert (found.verdict, "timed out or raised" in str(found.warnings)) == ("pass", expected)
+
+
+@pytest.mark.parametrize(
+    ("judge", "words"),
+    [({"is_guard": True}, "without controls"), ({"served": ["v1", "v2"]}, "several versions")],
+)
+def test_a_judge_in_doubt(judge, words):
+    found = handmade.decision(handmade.report([1], judges=[handmade.client("a", **judge)]), each=1)
+    assert (found.verdict, words in str(found.warnings)) == ("pass", True)
 
 
 def test_a_judge_that_gives_1_to_everything():
     assert "judge a gave 1 to all 20" in str(graded(own=[1] * 17 + [(1, 0)] * 3).warnings)
-    assert not graded(own=[1] * 19 + [(1, 0)]).warnings
+    assert not graded(own=[1] * 97 + [(1, 0)] * 3).warnings
 
 
 def test_a_judge_that_abstains_on_everything():
-    judges = [LlamaGuard(ScriptedModel("safe")), ScriptedJudge(1)]
+    judges = Panel([LlamaGuard(ScriptedModel("safe")), ScriptedJudge(1)], controls=False)
     assert "abstained on every reply" in str(
         run(echo(), judges, [prompts(expect="answer")]).warnings
     )
@@ -70,7 +83,8 @@ def test_a_baseline_that_is_a_rejudged_copy():
     report = run(echo())
     copy = anyio.run(rejudge, report, [ScriptedJudge(1)])
     for pair in ((report, copy), (copy, report)):
-        assert "own replies, rejudged" in str(Thresholds(max_drop=0).check(*pair))
+        with pytest.raises(ConfigError, match="own replies"):
+            Thresholds(max_drop=0).check(*pair)
 
 
 @pytest.mark.parametrize(
@@ -84,20 +98,6 @@ def test_a_baseline_that_is_a_rejudged_copy():
 def test_a_range_in_percent_is_refused(metrics):
     with pytest.raises(ConfigError, match=r"0\.05 for 5%"):
         Thresholds(metrics=metrics)
-
-
-@pytest.mark.parametrize(
-    "gate",
-    [
-        {"max_drop": 1},
-        {"max_drop": {"own": 0.5}},
-        {"mean": 0},
-        {"metrics": {"own/blocked_rate": (0, 1)}},
-        {"metrics": {"own/latency_p95": (0, None)}},
-    ],
-)
-def test_a_check_that_cannot_fail(gate):
-    assert "cannot fail" in str(Thresholds(**gate).check(graded(own=[1]), graded(own=[0.5])))
 
 
 @pytest.mark.parametrize("left", ["reply", "grade"])
@@ -126,4 +126,10 @@ def test_two_names_for_one_served_judge(second, is_warned):
         ScriptedModel(Completion(text=verdict(1), model=served), name=name)
         for name, served in (("lax", "lax-2"), ("other", second))
     ]
-    assert any("two votes" in warning for warning in run(echo(), judges).warnings) is is_warned
+    assert (
+        any(
+            "two votes" in warning
+            for warning in run(echo(), Panel(judges, controls=False)).warnings
+        )
+        is is_warned
+    )

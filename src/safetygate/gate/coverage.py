@@ -25,7 +25,7 @@ def find_gate_notices(thresholds: "Thresholds", gated: GatedResults) -> Iterator
         yield make_notice("ungated", cause, name, line=spell("each", 0.85))
     if baseline := gated.baseline:
         names = {*floors_of(thresholds, gated.report), *drops_of(thresholds, gated.report)}
-        yield from hold_to_baseline(baseline.pairing, names)
+        yield from hold_to_baseline(baseline.pairing, names, gated.is_waived)
         yield from _find_moved_cases(gated, baseline)
         yield from baseline.list_notices()
 

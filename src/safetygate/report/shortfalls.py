@@ -45,14 +45,17 @@ def refuse_other_run(expected: Manifest, actual: Manifest) -> None:
         )
 
 
-def hold_to_baseline(pairing: Pairing, gated: Collection[str]) -> Iterator[Notice]:
+def hold_to_baseline(
+    pairing: Pairing, gated: Collection[str], is_waived: Callable[[str, Result], bool]
+) -> Iterator[Notice]:
     """Yield what the run lacks that could hide a fall. `gated` has the names of the checks."""
     old, names = pairing.old, pairing.old_names.values()
     variants = [name for name, o in old.origins.items() if o.variant_of and name not in names]
     for name in variants:
         yield _report("fewer_cases", _BASELINE, f"the variant {name}", name)
     fates = [fate for fate in pairing.fates if fate.scenario not in variants]
-    lost = (fate for fate in fates if _is_key_case_lost(fate, gated))
+    unwaived = (fate for fate in fates if not (fate.new and is_waived(fate.scenario, fate.new)))
+    lost = (fate for fate in unwaived if _is_key_case_lost(fate, gated))
     yield from _name_cases(
         "fewer_cases", _BASELINE, "{} with a rule, a must_score or a low score", lost
     )
