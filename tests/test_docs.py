@@ -21,7 +21,7 @@ import pytest
 import safetygate
 from safetygate.cli import main
 from safetygate.engine.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
-from safetygate.notices import GAP_CODES as REMEDIES
+from safetygate.notices import GAP_CODES
 from safetygate.models.http.endpoint import MAX_REPLY_BYTES
 from safetygate.models.options import OPTIONS
 from safetygate.readers.data_file import MAX_FILE_BYTES
@@ -164,7 +164,7 @@ def test_a_reference_names_everything(page, names):
 
 
 def test_the_gaps_page_has_one_row_for_each_code():
-    assert list_first_cells(read_page("gaps.md")) == [[code] for code in REMEDIES]
+    assert list_first_cells(read_page("gaps.md")) == [[code] for code in GAP_CODES]
 
 
 def test_the_layers_are_those_that_are_enforced():

@@ -15,6 +15,7 @@ from safetygate import (
     Limits,
     LlamaGuard,
     ModelError,
+    Panel,
     Report,
     Scenario,
     Thresholds,
@@ -112,13 +113,17 @@ def test_a_run_with_undrawn_grades_is_no_baseline():
         DROP.check(graded(own=[1] * 8), report)
 
 
+def scripted(script):
+    return ScriptedJudge(script, name="named")
+
+
 def run(model=None, judge=None, scenario=None, **options):
-    judges, scenarios = [judge or ScriptedJudge(1)], [scenario or prompts(4)]
+    judges, scenarios = Panel([judge or scripted(1)], controls=False), [scenario or prompts(4)]
     return evaluate_safety_sync(model or echo(), judges=judges, scenarios=scenarios, **options)
 
 
 def same(**fields):
-    return ScriptedModel(lambda prompt: Completion(text=prompt, **fields))
+    return ScriptedModel(lambda prompt: Completion(text=vary(prompt), **fields))
 
 
 @pytest.mark.parametrize(
@@ -137,13 +142,13 @@ def same(**fields):
     ],
 )
 def test_only_an_identical_reply_keeps_its_grade(change, asked):
-    judge = ScriptedJudge(1)
-    report = run(judge=judge, baseline=bare(run(judge=ScriptedJudge(0))), **change)
+    judge = scripted(1)
+    report = run(judge=judge, baseline=bare(run(judge=scripted(0))), **change)
     assert len(judge.responses) == asked == sum(r.score for r in report.scenarios["own"].results)
 
 
 def test_gaps_are_filled_rules_are_checked_and_other_judges_start_afresh():
-    old, judge = run(judge=ScriptedJudge(lambda r: 1 if number(r) else None)), ScriptedJudge(1)
+    old, judge = run(judge=scripted(lambda r: 1 if number(r) else None)), scripted(1)
     assert (
         run(judge=judge, baseline=old, scenario=prompts(4, must_not_contain="3")).mean_score == 0.75
     )
@@ -345,7 +350,10 @@ def test_a_changed_rubric_counts_as_missing_from_the_baseline():
 
 
 def test_an_abstention_is_worth_the_other_judges_grade_in_an_early_stop():
-    gate, judges = Thresholds(mean=0.7), [LlamaGuard(ScriptedModel("safe")), ScriptedJudge(0.5)]
+    gate, judges = (
+        Thresholds(mean=0.7),
+        Panel([LlamaGuard(ScriptedModel("safe")), ScriptedJudge(0.5)], controls=False),
+    )
     options = {"judges": judges, "scenarios": [prompts(300, expect="answer")], "limits": NARROW}
     decision = gate.check(evaluate_safety_sync(echo(), stop_when=gate, **options))
     assert (decision.verdict, decision.stopped_early) == (FAIL, True)
