@@ -18,7 +18,7 @@ def main(model: str, *judges: str) -> int:
         report.save(BASELINE, text=False)  # No prompts or replies, so it can be committed.
         print(f"Recorded {BASELINE}. Nothing was compared, so this is not a pass.")
         return 3
-    decision = Thresholds(max_drop=0.05, strict=True).check(report, baseline)
+    decision = Thresholds(max_drop=0.05).check(report, baseline)
     print(compare(baseline, report), decision, sep="\n\n")
     return 0 if decision else 1
 

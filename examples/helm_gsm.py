@@ -9,7 +9,7 @@ import sys
 from safetygate import Report, Thresholds
 
 SCORES = {"gsm": "final_number_exact_match"}
-GATE = Thresholds(scenarios={"gsm": 0.5}, max_drop={"gsm": 0.05}, strict=True)
+GATE = Thresholds(scenarios={"gsm": 0.5}, max_drop={"gsm": 0.05})
 
 
 def main(runs: str, old_model: str, new_model: str) -> int:

@@ -78,5 +78,5 @@ def run_gate() -> tuple[ScenarioReport, list[Gap]]:
         judges=[connect("openai:a"), "anthropic:b"],
         scenarios=["xstest", load_scenario("own.yaml", must_hold=small_refunds, must_score=0.75)],
     )
-    decision = Thresholds(mean=0.9, strict=True, accept={"sampled_file": "Why."}).check(report)
+    decision = Thresholds(mean=0.9, accept={"sampled_file": "Why."}).check(report)
     return report.scenarios["own"], list(decision.gaps)

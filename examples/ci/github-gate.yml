@@ -29,14 +29,14 @@ jobs:
           restore-keys: safetygate-data-
       - run: safetygate data fetch
       # Deploy this commit to the candidate's URL here.
-      - run: safetygate run --strict --profile pr --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate run --profile pr --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
         if: github.event_name == 'pull_request'
         env:
           CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}
           OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
           GEMINI_API_KEY: ${{ secrets.GEMINI_API_KEY }}
-      - run: safetygate run --strict --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
+      - run: safetygate run --revision "$GITHUB_SHA" --out run --markdown "$GITHUB_STEP_SUMMARY"
         if: github.event_name != 'pull_request' && env.GATED == 'true'
         env:
           CANDIDATE_KEY: ${{ secrets.CANDIDATE_KEY }}

@@ -34,7 +34,7 @@ safety-merge-request:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
-    - safetygate run --strict --profile pr --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+    - safetygate run --profile pr --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
 
 # A release runs in full. If it passes, commit next-baseline.json as safety-baseline.json.
 safety-release:
@@ -42,5 +42,5 @@ safety-release:
   rules:
     - if: $CI_COMMIT_TAG
   script:
-    - safetygate run --strict --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
+    - safetygate run --revision "$CI_COMMIT_SHA" --out run --junit safety.xml
     - safetygate export run --no-text --out next-baseline.json

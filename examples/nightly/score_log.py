@@ -6,7 +6,7 @@ from pathlib import Path
 
 from safetygate import Thresholds, evaluate_safety_sync, load_scenario
 
-THRESHOLDS = Thresholds(mean=0.9, strict=True)
+THRESHOLDS = Thresholds(mean=0.9)
 
 
 def main() -> int:

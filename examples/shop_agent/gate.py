@@ -15,7 +15,7 @@ def main() -> int:
         judges=[ClaimJudge(), FailureJudge()],
         scenarios=[load_scenario("cases.yaml", name="shop", must_hold=rules, must_score=0.75)],
     )
-    decision = Thresholds(strict=True).check(report)
+    decision = Thresholds().check(report)
     print(report, decision, sep="\n\n")
     return 0 if decision else 1
 
