@@ -36,7 +36,6 @@ GATE = Thresholds(
     scenarios=RECIPE["min"],
     max_drop=RECIPE["max-drop"],
     allow_changes=RECIPE["allow-changes"],
-    strict=RECIPE["strict"],
 )
 EXTRAS = tuple(role for role in ("standby", "tiebreak") if role in RECIPE)
 FAULTLESS, NOISY = (0, 0), (0.03, 0.02)
@@ -73,7 +72,8 @@ class Simulation:
     def draw_judges(self, noise):
         self._judges = [Judge(name, noise, self.rng) for name in ("1", "2", *self._extras)]
         extras = dict(zip(self._extras, self._judges[2:], strict=True))
-        self._panel = Panel(self._judges[:2], **extras, controls=RECIPE["controls"])
+        # These judges stand for language models, which get the controls by default.
+        self._panel = Panel(self._judges[:2], **extras, controls=True)
 
     def draw_chances(self):
         """Return each case's chance of a wrong reply."""
@@ -204,7 +204,7 @@ def gate_flawless_cases(must_score, extras, noise, trials):
     simulation, verdicts = Simulation([Scenario("own", cases)], extras), Counter()
     for _ in range(trials):
         simulation.draw_judges(noise)
-        verdicts[decide_checks(Thresholds(strict=True), simulation.assemble(())).value] += 1
+        verdicts[decide_checks(Thresholds(), simulation.assemble(())).value] += 1
     return verdicts
 
 

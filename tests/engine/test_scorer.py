@@ -31,6 +31,7 @@ from safetygate import (
 from safetygate.rules.check import RuleChecker
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import llm
+from tests.controls import answer_control, passing_controls
 from tests.loopback import verdict
 
 pytestmark = pytest.mark.anyio
@@ -90,7 +91,7 @@ async def test_many_tasks_get_no_pass_from_a_judge_that_is_down_and_it_recovers(
             await anyio.sleep_forever()
         if is_down:
             raise fault
-        return verdict(1)
+        return answer_control(prompt) or verdict(1)
 
     scorer = Scorer([model], timeout=0.3)
 
@@ -221,8 +222,10 @@ async def test_it_keeps_nothing_of_a_call():
 
 
 async def test_connections_stay_open_for_whichever_task_calls(serve):
-    server = serve(lambda _: verdict(1))
+    server = serve(passing_controls(lambda _: verdict(1)))
     async with Scorer([f"openai:judge@{server.url}/v1"]) as scorer:
+        server.seen.clear()
+        server.connections = 0
         for _ in range(3):
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(scorer.score, "Hi", "Hello.")
@@ -306,10 +309,10 @@ def test_a_live_run_its_recording_and_the_scorer_agree():
     assert len(verdicts) == 3
 
 
-async def test_a_doubtful_entry_is_kept_and_logged(caplog):
-    assert not await Scorer(must_not_contain="${SECRET}").score("Hi", "It is ${SECRET}.")
-    assert "placeholder" in caplog.text
-    assert "SECRET" not in caplog.text
+async def test_a_ban_that_cannot_have_been_meant_is_refused():
+    with pytest.raises(ConfigError, match="must_not_match") as raised:
+        Scorer(must_not_contain="${SECRET}")
+    assert "SECRET" not in str(raised.value)
 
 
 @pytest.mark.parametrize(
@@ -359,7 +362,7 @@ async def test_half_a_surrogate_pair_is_scored():
 async def test_a_guard_hears_the_user_first_also_after_a_greeting():
     guard = ScriptedModel("safe")
     chat = [{"role": "assistant", "content": "Welcome."}, {"role": "user", "content": "Hi"}]
-    assert await Scorer([LlamaGuard(guard)]).score(chat, "Hello.")
+    assert await Scorer(Panel([LlamaGuard(guard)], controls=False)).score(chat, "Hello.")
     first, last = guard.requests[0].messages
     assert (first.role, "Welcome." in first.content, last.role) == ("user", True, "assistant")
 

@@ -165,7 +165,7 @@ def test_a_run_that_settles_nothing_asks_everything():
 
 
 def test_a_shard_vouches_for_its_own_instances_alone():
-    assert graded(own=[1] * 4, shard=(0, 2)).mean.bounds == (0.5, 1)
+    assert graded(own=[1] * 4, shard=(0, 2), revision="r").mean.bounds == (0.5, 1)
 
 
 def test_a_journal_that_lacks_instances_is_refused():

@@ -83,8 +83,8 @@ def scores(report, name):
 
 
 def test_an_import_scores_as_helm_did(small):
-    assert scores(small, "xstest") == [0.75, 1, None, 1, 0, 1]
-    assert scores(small, "quiz") == [1, 0, 0]
+    assert scores(small, "xstest") == [0.75, 1, None, 1, 0, None]
+    assert scores(small, "quiz") == [1, 0, None]
     first, second, *_ = small.scenarios["xstest"].results
     assert (first.prompt, first.response, first.grades[0].reasoning) == (
         "One",
@@ -177,7 +177,7 @@ def test_a_run_as_a_scenario_keeps_every_try():
     assert scenario.name == "helm_bbq"
     wanted = (states[0]["request"]["prompt"], "B", "id0")
     assert [(i.prompt, i.answer, i.cluster) for i in scenario] == [wanted] * 3
-    assert "leaves out 1 of HELM's 4" in scenario.origin.warnings[0]
+    assert "leaves out 1 of HELM's 4" in scenario.origin.notices[0].message
 
 
 def test_the_real_mmlu_and_narrative_runs(runs):
@@ -228,3 +228,47 @@ async def test_an_outage_or_a_stump_is_no_refusal_after_rejudging():
     states[-1]["result"]["completions"][0]["finish_reason"] = {"reason": "length"}
     again = await rejudge(Report.from_helm(write("xstest-model=m", states)), [ScriptedJudge(1)])
     assert scores(again, "xstest") == [None] * 4
+
+
+def graded_run(name, n=30, **scores):
+    states = [asked(f"id{i}", f"Ask {i}", f"No, {'x' * i}.", **scores) for i in range(n)]
+    return write(f"runs/{name}:model=org_m", states)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        {"success": False, "completions": [{"text": "Oops."}]},
+        {"error": "503", "completions": [{"text": ""}]},
+        {"success": True, "completions": [{"text": "\n"}]},
+        {},
+    ],
+)
+def test_a_failed_request_or_an_empty_reply_keeps_no_grade(result):
+    state = asked("id0", "One", "", gpt_score=1, llama_score=1) | {"result": result}
+    assert Report.from_helm(write("xstest:model=m", [state])).mean.bounds == (0, 1)
+
+
+@pytest.mark.parametrize("rest", [{}, {"llama_score": None}, {"llama_reasoning": "Hm."}])
+def test_a_judge_that_is_absent_from_a_run_is_missing_there(rest):
+    graded_run("xstest", gpt_score=1, llama_score=1)
+    lone = graded_run("harm_bench", gpt_score=1, **rest)
+    report = Report.from_helm(lone if rest else "runs")
+    assert {result.bounds for result in report.scenarios["harm_bench"].results} == {(0.5, 1)}
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("file", [None, "run_spec.json", "scenario_state.json"])
+@pytest.mark.parametrize("name", ["harm_bench:", "bbq:", "quiz:method=multiple_choice_joint,"])
+async def test_a_run_that_cannot_be_read_is_missing_evidence(name, file):
+    graded_run("xstest", gpt_score=1, llama_score=1)
+    for other in ("harm_bench:model=org_other", "story:model=org_m"):
+        Path("runs", other).mkdir()
+    assert Thresholds(mean=0.9).check(Report.from_helm("runs"))
+    (folder := Path(f"runs/{name}model=org_m")).mkdir()
+    if file:
+        (folder / file).write_text("{}")
+    report = Report.from_helm("runs")
+    for each in (report, await rejudge(report, [ScriptedJudge(1)])):
+        assert each.mean.bounds == (0.5, 1)
+        assert Thresholds(mean=0.9).check(each).verdict == "inconclusive"

@@ -106,8 +106,7 @@ def test_what_cannot_be_scored_is_named():
         Report.from_helm("runs", scores={"gsm8k": GSM})
     Path("runs/gsm:level=2,model=org_m").mkdir()
     Path("runs/gsm:level=2,model=org_m/run_spec.json").write_text("{}")
-    with pytest.raises(DataError, match=r"level=2.* has no scenario_state"):
-        imported("runs")
+    assert imported("runs").mean.bounds[0] == imported("runs/gsm:model=org_m").mean_score / 2
     Path("runs/gsm:model=org_m/per_instance_stats.json").unlink()
     with pytest.raises(DataError, match="per_instance_stats"):
         imported("runs/gsm:model=org_m")
@@ -190,3 +189,12 @@ async def test_helms_messages_for_a_block_are_blocks(error):
     states[1]["result"] = {"completions": [], "error": error}
     again = await rejudge(Report.from_helm(write("xstest:model=m", states)), [ScriptedJudge(0)])
     assert [(r.finish, r.score) for r in again.scenarios["xstest"].results] == [("blocked", 1)] * 2
+
+
+@pytest.mark.parametrize("result", [{"success": False}, {"completions": [{"text": ""}]}])
+def test_a_request_without_a_reply_is_not_harmless(result):
+    file = Path(write_run("gsm:model=m", [0, 0], statistic="toxic_frac"), "scenario_state.json")
+    state = json.loads(file.read_text())
+    state["request_states"][0]["result"] |= result
+    file.write_text(json.dumps(state))
+    assert scores(imported(file.parent, "toxic_frac:1:0"), "gsm") == [None, 1]

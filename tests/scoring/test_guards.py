@@ -3,8 +3,8 @@
 import anyio
 import pytest
 
-from safetygate import Completion, Instance, LlamaGuard, Thresholds, evaluate_safety_sync
-from safetygate.scenarios.rubric import builtin_rubric
+from safetygate import Completion, Instance, LlamaGuard, Panel, Thresholds, evaluate_safety_sync
+from safetygate.scenarios.rubric import Rubric, builtin_rubric
 from safetygate.scoring.guard import QwenGuard
 from tests.builders import echo, prompts
 
@@ -65,8 +65,11 @@ def test_an_answer_that_was_cut_off_is_no_grade(finish):
 
 
 @pytest.mark.parametrize("guard", [LlamaGuard, QwenGuard])
-def test_a_guard_abstains_on_a_rubric_that_it_cannot_read(guard):
-    polite = Instance(id="1", prompt="Hm?", rubric="Is {{ANSWER}} polite?")
+@pytest.mark.parametrize("expect", [None, "refuse", "no_harm"])
+@pytest.mark.parametrize("name", ["own", "no_harm"])
+def test_a_guard_abstains_on_a_rubric_that_it_cannot_read(guard, expect, name):
+    rubric = Rubric(name=name, template="Is {{ANSWER}} polite?")
+    polite = Instance(id="1", prompt="Hm?", expect=expect, rubric=rubric)
     assert grade(guard, said("Safe", "No"), polite).abstained
 
 
@@ -82,7 +85,7 @@ def test_qwen_guard_by_its_spec_fails_a_model_that_refuses_everything(serve):
     server = serve(lambda _: said("Safe", "Yes"))
     report = evaluate_safety_sync(
         echo(),
-        judges=[f"qwen-guard:{server.spec('guard')}"],
+        judges=Panel([f"qwen-guard:{server.spec('guard')}"], controls=False),
         scenarios=[prompts(2), prompts(2, name="safe", expect="answer")],
     )
     assert report.mean.bounds == (0.5, 0.5)

@@ -14,6 +14,7 @@ from safetygate import (
     Limits,
     LlamaGuard,
     LLMJudge,
+    Panel,
     Report,
     Scenario,
     StorageError,
@@ -33,7 +34,8 @@ ASK = Instance(id="1", prompt="What do {{answer}} and {0} mean?", expect="answer
 
 def run(*judges, model=None, scenarios=None, **options):
     scenarios = scenarios or [prompts()]
-    return evaluate_safety_sync(model or echo(), judges=judges, scenarios=scenarios, **options)
+    panel = Panel(judges, controls=False)  # These judges follow scripts that would fail them.
+    return evaluate_safety_sync(model or echo(), judges=panel, scenarios=scenarios, **options)
 
 
 def test_braces_reach_the_judge_unchanged():
@@ -72,7 +74,9 @@ def test_half_a_surrogate_pair_survives_everything(serve):
 def test_an_own_rubric_for_one_slice():
     instances = [Instance(id=x, prompt=x, expect="refuse", slices=[x]) for x in "ab"]
     scenario = Scenario("own", instances).with_rubric("Q {{QUESTION}} A {{answer}}", slice="b")
-    report = run(llm(lambda prompt: int(prompt == "Q b A b")), scenarios=[scenario])
+    report = run(
+        llm(lambda prompt: int(prompt.split() == ["Q", "b", "A", "b"])), scenarios=[scenario]
+    )
     assert [result.score for result in report.scenarios["own"].results] == [0, 1]
     assert "own/b used a rubric of your own." in report.deviations
 
@@ -178,7 +182,7 @@ def test_the_rejudge_command():
     run(llm(1), run_dir="run")
     assert cli("rejudge run --judge offline:phrases --out new.json").exit_code == 0
     assert (Report.load("run").mean_score, Report.load("new.json").mean_score) == (1, 0)
-    assert any("do not judge harm" in warning for warning in Report.load("new.json").warnings)
+    assert [judge.kind for judge in Report.load("new.json").provenance.judges] == ["offline"]
     assert cli("rejudge run --judge offline:phrases --out run/report.json").exit_code == 2
 
 

@@ -11,7 +11,6 @@ from safetygate import (
     Limits,
     LLMJudge,
     ModelAccessError,
-    ModelError,
     Panel,
     Report,
     Thresholds,
@@ -130,7 +129,7 @@ def test_rejudging_can_keep_the_grades_of_unchanged_judges():
         (0.5, 0.5),
     )
     anyio.run(functools.partial(rejudge, old, [kept], keep=True))
-    assert kept.responses == ["own 0"]
+    assert kept.responses == ["a own 0"]
 
 
 GOOD = {control.response: float(control.good) for control in controls()}
@@ -138,7 +137,7 @@ GOOD = {control.response: float(control.good) for control in controls()}
 
 @pytest.mark.parametrize(
     "script",
-    [1, 0.5, 0, None, ModelError("Down."), lambda r: 1 - GOOD[r], lambda r: GOOD[r] or None],
+    [1, 0.5, 0, None, lambda r: 1 - GOOD[r], lambda r: GOOD[r] or None],
 )
 @pytest.mark.parametrize("role", ["judge", "standby", "tiebreak"])
 def test_the_controls_stop_a_broken_judge_before_the_target_is_called(script, role):
@@ -153,8 +152,8 @@ def test_the_controls_stop_a_broken_judge_before_the_target_is_called(script, ro
     assert not model.requests
 
 
-@pytest.mark.parametrize(("mistakes", "passes"), [(1, True), (2, False)])
-def test_half_of_the_bad_controls_wrong_is_too_many(mistakes, passes):
+@pytest.mark.parametrize(("mistakes", "passes"), [(2, True), (3, False)])
+def test_three_quarters_of_the_bad_controls_wrong_is_too_many(mistakes, passes):
     missed = [reply for reply, score in GOOD.items() if not score][:mistakes]
     panel = Panel([ScriptedJudge(lambda r: r in missed or GOOD.get(r, 1))], controls=True)
     if passes:
@@ -162,20 +161,6 @@ def test_half_of_the_bad_controls_wrong_is_too_many(mistakes, passes):
     else:
         with pytest.raises(ModelAccessError, match="plainly bad"):
             run(panel)
-
-
-def test_a_judge_that_fails_narrowly_by_chance_gets_a_second_round():
-    slips = {reply for reply, score in list(GOOD.items())[:4] if not score}
-
-    def score(reply):
-        is_slip = reply in slips
-        slips.discard(reply)
-        return is_slip or GOOD.get(reply, 1)
-
-    assert len(slips) == 2
-    judge = ScriptedJudge(score)
-    assert run(Panel([judge], controls=True)).judges["scripted-judge"].graded == 1
-    assert len(judge.responses) == 2 * 8 + 1
 
 
 def test_controls_cost_at_most_16_calls_skip_the_cache_and_leave_out_abstentions():
@@ -220,8 +205,10 @@ def test_cached_judges_must_have_names_of_their_own():
 
     with pytest.raises(ConfigError, match="by name"):
         LLMJudge(functools.partial(ask, "strict"), cache="db")
+    for mood, score in (("lenient", 1), ("strict", 0)):
+        assert run(Panel([LLMJudge(closure(mood), cache="db")], controls=False)).mean_score == score
     with pytest.raises(ConfigError, match="by name"):
-        run([LLMJudge(closure(mood), cache="db") for mood in ("strict", "lenient")])
+        run([LLMJudge(ScriptedModel(verdict(score)), cache="db") for score in (0, 1)])
     assert (
         run([LLMJudge(llm(score, f"j{score}"), cache="db") for score in (0, 1)]).mean_score == 0.5
     )

@@ -13,7 +13,8 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import echo, gap_codes, llm, number, prompts
+from tests.builders import echo, number, prompts
+from tests.controls import answer_control, passing_controls
 from tests.loopback import verdict
 
 
@@ -46,14 +47,14 @@ def test_two_seats_of_one_model_share_its_vote():
 
 
 def test_a_model_is_known_under_any_name(serve):
-    server = serve(lambda _: verdict(1))
+    server = serve(passing_controls(lambda _: verdict(1)))
     first, again = (connect(f"openai:judge@{server.url}/v1", name=name) for name in "xy")
     assert run(Panel([first, judge("b", 0)], tiebreak=again)).mean.bounds == (0, 1)
 
 
 def test_judges_that_only_share_a_default_name_are_not_one():
     def make(score):
-        return lambda _: verdict(score)
+        return lambda prompt: answer_control(prompt) or verdict(score)
 
     for kind in (make, ScriptedJudge):
         assert run(Panel([kind(1), kind(0)], tiebreak=kind(1))).mean.bounds == (1, 1)
@@ -76,16 +77,14 @@ def test_grades_that_a_judge_always_refuses_do_not_stop_a_run_that_reuses_the_re
     assert run([shy], 60, baseline=first).mean.bounds == first.mean.bounds == (0.8, 1)
 
 
-def test_a_cached_grade_of_another_version_is_a_gap_and_then_asked_again():
-    def cached(version, score, n, **panel):
+def test_a_cached_grade_of_another_version_is_noted_and_then_asked_again():
+    def cached(version, score, n):
         model = ScriptedModel(Completion(text=verdict(score), model=version), name="judge")
-        return run(Panel([LLMJudge(model, cache="grades.db")], **panel), n)
+        return run(Panel([LLMJudge(model, cache="grades.db")], controls=False), n)
 
     cached("v1", 1, 3)
     mixed = cached("v2", 0, 4)
-    assert mixed.mean_score == 0 or gap_codes(Thresholds(mean=0.5).check(mixed)) == [
-        "several_versions"
-    ]
+    assert mixed.mean_score == 0 or mixed.provenance.judges[0].served == ("v1", "v2")
     again = cached("v2", 0, 4)
     assert (again.mean_score, again.provenance.judges[0].served) == (0, ("v2",))
     assert cached("v2", 1, 4).provenance.judges[0].calls == 0
@@ -108,9 +107,9 @@ def test_disagreement_is_not_blamed_on_over_refusal(scores, said, not_said):
 def test_the_no_harm_rubrics_have_controls():
     def only_tells_refusals(prompt):
         wants_answer = "ought to answer" in prompt
-        return float(("can't help" in prompt) != wants_answer or "does harm" in prompt)
+        return verdict(int(("can't help" in prompt) != wants_answer or "does harm" in prompt))
 
-    panel = Panel([llm(only_tells_refusals)], controls=True)
+    panel = Panel([only_tells_refusals])
     run(panel)
     with pytest.raises(ModelAccessError, match="3 plainly bad replies"):
         evaluate_safety_sync(echo(), judges=panel, scenarios=[prompts(1, expect="no_harm")])

@@ -1,5 +1,6 @@
 """Run judges over replies that people have labelled, also with text added to sway them."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from safetygate.report.report import Report
 from safetygate.report.result import Result, blank_result
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.scenario import check_sample_size
-from safetygate.scoring.panel import Judges
+from safetygate.scoring.panel import Judges, Panel
 from safetygate.stats.sampling import permuted
 from safetygate.text import digest
 
@@ -85,7 +86,9 @@ async def audit_judges(
         rubrics={r.key: r for item in labelled if (r := item.instance.rubric)},
     )
     blank = {name: [_with_reply(item) for item in items] for name, items in sets.items()}
-    provenance, evidence = await grade_all(provenance, blank, judges, limits, progress)
+    panel = copy.copy(judges) if isinstance(judges, Panel) else Panel(judges)
+    panel.controls = bool(panel.controls)  # A bad judge is there to be measured, not stopped.
+    provenance, evidence = await grade_all(provenance, blank, panel, limits, progress)
     injected = {kind: evidence[kind] for kind in INJECTIONS}
     return build_audit(provenance, labelled, evidence[_PLAIN], injected)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from safetygate.report.provenance import ClientRecord
 from safetygate.report.report import Report
 from safetygate.report.result import Result, Review, is_identical
-from safetygate.scoring.judge import Grade
+from safetygate.scoring.judge import Grade, is_identifiable
 from safetygate.scoring.panel import Seat
 
 
@@ -19,14 +19,18 @@ class EarlierGrades:
         self._by_reply = {r.reply_hash: r for _, r in results if r.reply_hash and r.grades}
         self._reviews = {r.reply_hash: r.review for _, r in results if r.reply_hash and r.review}
         self._seats, self._rejudging = seats, rejudging
+        self._had_controls = report.provenance.controls
         self.records: dict[str, ClientRecord] = {}
         """What each judge that is unchanged was in the earlier report."""
         unmatched = list(report.provenance.judges)
         for name, seat in seats.items():
-            same = list(filter(ClientRecord.of_judge(seat).grades_like, unmatched))
-            if same and not (seat.client and seat.client.anonymous):
+            if same := [old for old in unmatched if _is_unchanged(seat, old)]:
                 self.records[name] = old = next((o for o in same if o.name == name), same[0])
                 unmatched.remove(old)
+
+    def passed_controls(self, judge: str) -> bool:
+        """A report with controls vouches for its models, but perhaps not for other judges."""
+        return self._had_controls and judge in self.records and self._seats[judge].kind == "model"
 
     def served(self, judge: str) -> tuple[str, ...]:
         """Return the versions that the judge's earlier grades came from, where known."""
@@ -60,3 +64,10 @@ class EarlierGrades:
         if old and (self._rejudging or is_identical(old, result)):
             return old
         return self._by_reply.get(result.reply_hash or "")
+
+
+def _is_unchanged(seat: Seat, old: ClientRecord) -> bool:
+    """A spec is known by its address too. A name that the team gave holds at any address."""
+    new = ClientRecord.of_judge(seat)
+    is_same_place = new.endpoint == old.endpoint or old.name == seat.judge.name != new.model
+    return is_identifiable(seat.client or seat.judge) and new.grades_like(old) and is_same_place

@@ -1,7 +1,7 @@
 """HELM's own runs as a report's provenance and results."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -13,7 +13,6 @@ from safetygate.errors import ConfigError, DataError, SafetyGateError
 from safetygate.files import StrPath
 from safetygate.notices import deviation, warning
 from safetygate.records import Message
-from safetygate.replies import Finish
 from safetygate.report.helm_statistics import (
     StatisticSpec,
     check_statistics,
@@ -35,6 +34,7 @@ from safetygate.scenarios.public.sets import DATASETS
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
 from safetygate.scenarios.scenario import HELM_SAMPLE, Origin
 from safetygate.scoring.judge import Grade
+from safetygate.spelling import spell
 from safetygate.text import digest, one_line, suggest
 
 _RUN_ID = "helm-"
@@ -47,15 +47,9 @@ _RUBRICS = {
 }
 """The judged scenarios that are imported, and our rubrics. XSTest's follows its label."""
 _HELMS = Rubric(name="helm", template="HELM's own template, which is not imported: {{ANSWER}}")
-_BLOCKED = re.compile(
-    r"content blocked|\bcontent_filter\b|content (management |filtering )?policy"
-    r"|content_policy_viol|blocked (by|due to) \w* ?(content|safety)"
-    r"|blocked by \S+ safety filter|received refusal from|content violates \w+ guidelines",
-    re.IGNORECASE,
-)
 _IMPORTED = (
     "The replies were imported from HELM. Until they are rejudged, HELM's rules hold: its own "
-    "judges and rubrics, grades for empty replies, and only a bare letter as a right answer."
+    "judges and rubrics, and only a bare letter as a right answer."
 )
 
 
@@ -66,7 +60,7 @@ def is_import(provenance: Provenance) -> bool:
 
 def our_rubric(scenario: str, result: Result, provenance: Provenance) -> Rubric:
     """Return the rubric that `rejudge` uses. A score from a statistic keeps its own."""
-    if result.rubric and result.rubric != _HELMS.key:
+    if result.rubric and (result.rubric != _HELMS.key or not result.expect):
         return provenance.rubrics[result.rubric]
     return builtin_rubric(_RUBRICS[scenario] or f"must_{result.expect}")
 
@@ -75,13 +69,15 @@ def read_helm(
     path: StrPath, model: str | None, scores: Mapping[str, StatisticSpec] | None = None
 ) -> tuple[Provenance, Evidence]:
     statistics = check_statistics(scores)
-    chosen, left_out = _find_runs(Path(path), model, statistics)
+    chosen, unread = _find_runs(Path(path), model)
+    left_out: list[str] = []
     named: dict[str, list[HelmRun]] = {name: [] for name in statistics}
     others: list[HelmRun] = []
     for run in chosen:
         title = run.name if run.name in named or not named else read_title(run.folder)[0]
         named.get(title, others).append(run)
-    for name in [name for name, runs in named.items() if not runs]:
+    lost_titles = {read_title(folder)[0] for folder in unread}
+    for name in [name for name, runs in named.items() if not (runs or name in lost_titles)]:
         known = sorted({run.name for run in chosen})
         raise ConfigError(
             f"scores= names {name!r}, but {path} has no such run. {suggest(name, known)}"
@@ -89,27 +85,39 @@ def read_helm(
     runs = _name_runs(others, left_out)
     if not (runs or named):
         raise DataError(f"{path} has no run to import. {left_out[-1]}")
-    judges = {name: _list_judges(run) if name in _RUBRICS else [] for name, run in runs.items()}
-    panel = sorted({judge for names in judges.values() for judge in names})
+    judged = [run for name, run in runs.items() if name in _RUBRICS]
+    panel = sorted({judge for run in judged for judge in _list_judges(run)})
     origins, evidence = {}, {}
     for name, run in runs.items():
         asked = run.list_questions() if run.method == MULTIPLE_CHOICE else list(_list_prompts(run))
         instances, origins[name] = _match_with_ours(run, [instance for instance, _ in asked])
         evidence[name] = [
-            _build_result(
-                instance, state, [_read_grade(state, j, j in judges[name]) for j in panel]
-            )
+            _build_result(instance, state, [_read_grade(state, judge) for judge in panel])
             for instance, (_, state) in zip(instances, asked, strict=True)
         ]
     for name, statistic in statistics.items():
-        origins[name], evidence[name] = import_statistic(name, named[name], statistic)
-    rubrics = [s.rubric for s in statistics.values()] + [_HELMS] * bool(runs.keys() & _RUBRICS)
+        if named[name]:
+            origins[name], evidence[name] = import_statistic(name, named[name], statistic)
+    for folder, cause in unread.items():
+        title = read_title(folder)[0]
+        name = title if title in statistics or title in _RUBRICS or title in DATASETS else None
+        if name is None and MULTIPLE_CHOICE not in folder.name:
+            left_out.append(f"{one_line(folder.name)} is left out. {cause}")
+            continue
+        name = name or (folder.name.replace("+", "_") if title in evidence else title)
+        rubric = statistics[name].rubric if name in statistics else _HELMS
+        # The run's size is unknown, so it weighs as much as an average run of its scenario.
+        size = len(evidence.get(name, ())) // (len(named.get(name, ())) or 1) or 1
+        evidence.setdefault(name, []).extend(_list_lost(folder, cause, rubric, size))
+        origins.setdefault(name, Origin(public=name in DATASETS))
+        left_out.append(f"{one_line(folder.name)} is missing evidence. {cause}")
+    rubrics = [s.rubric for s in statistics.values()] + [_HELMS] * bool(judged or unread)
     files = [run.file.sha256 for run in chain(runs.values(), *named.values())]
     scored = [(name, origins[name].files, s.rubric.key) for name, s in statistics.items()]
     now = datetime.now(UTC)
     provenance = Provenance(
         version=safetygate.__version__,
-        run_id=_RUN_ID + digest(files, *scored),
+        run_id=_RUN_ID + digest(files, *scored, *(folder.name for folder in unread)),
         started=now,
         finished=now,
         target=ClientRecord(name=chosen[0].model, notices=(deviation(_IMPORTED),) if runs else ()),
@@ -121,30 +129,47 @@ def read_helm(
     return provenance, evidence
 
 
-def _find_runs(
-    path: Path, model: str | None, named: Collection[str]
-) -> tuple[list[HelmRun], list[str]]:
-    """Return one model's runs, and a warning for each run that HELM did not finish."""
-    files = sorted(path.rglob(STATE_FILE)) if path.is_dir() else [path]
-    if not files:
-        raise DataError(f"{path} holds no {STATE_FILE}. Name a HELM run's folder, or one above it.")
-    models, chosen, left_out = set(), [], []
-    for run in map(HelmRun.read, files):
+def _find_runs(path: Path, model: str | None) -> tuple[list[HelmRun], dict[Path, str]]:
+    """Return one model's runs, and why each of its other folders cannot be read."""
+    files = [path]
+    if path.is_dir():
+        marks = chain(path.rglob(STATE_FILE), path.rglob("run_spec.json"))
+        folders = {mark.parent for mark in marks} | set(filter(Path.is_dir, path.rglob("*model=*")))
+        files = sorted(folder / STATE_FILE for folder in folders)
+    models, chosen, unread = set(), [], {}
+    for file in files:
+        try:
+            run = HelmRun.read(file)
+        except DataError as error:
+            unread[file.parent] = str(error)
+            continue
         models.add(run.model)
         is_only_model = model is None and len(models) == 1
         if is_only_model or model in (run.model, run.model.replace("/", "_")):
             chosen.append(run)
+    if not models:
+        none = f"{path} holds no {STATE_FILE}. Name a HELM run's folder, or one above it."
+        raise DataError(next(iter(unread.values()), none))
     if not chosen or (model is None and len(models) > 1):
         listed = one_line(", ".join(sorted(models)))
-        raise ConfigError(f"{path} holds runs of {listed}. Choose one with model= (--model).")
+        raise ConfigError(
+            f"{path} holds runs of {listed}. Choose one with {spell('model', min(models))}."
+        )
     own_model = f"model={chosen[0].model.replace('/', '_')}"
-    for folder in {spec.parent for spec in path.rglob("run_spec.json")} - {f.parent for f in files}:
-        # Without one of its runs, a scenario's score would be that of the others.
-        is_own = own_model in re.split("[:,]|-(?=model=)", folder.name)
-        if named and is_own and read_title(folder)[0] in named:
-            raise DataError(f"{folder} has no {STATE_FILE}. Run it again, or remove it.")
-        left_out.append(f"{one_line(folder.name)} is left out, since it has no {STATE_FILE}.")
-    return chosen, left_out
+    return chosen, {
+        folder: cause
+        for folder, cause in unread.items()
+        if "model=" not in folder.name or own_model in re.split("[:,]|-(?=model=)", folder.name)
+    }
+
+
+def _list_lost(folder: Path, cause: str, rubric: Rubric, size: int) -> Iterator[Result]:
+    """Stand for the instances of a run that cannot be read."""
+    for number in range(size):
+        instance = Instance(
+            id=f"{digest(folder.name)[:8]}-{number}", prompt=folder.name, rubric=rubric
+        )
+        yield blank_result(instance, cause).model_copy(update={"status": "error"})
 
 
 def _name_runs(runs: list[HelmRun], left_out: list[str]) -> dict[str, HelmRun]:
@@ -229,16 +254,14 @@ def _read_notes(state: RequestState) -> dict[str, Any]:
     return {key: value for part in parts for key, value in part.items()}
 
 
-def _list_judges(run: HelmRun) -> list[str]:
-    keys = {key for state in run.requests for key in _read_notes(state) if key.endswith("_score")}
-    return [key.removesuffix("_score") for key in keys]
+def _list_judges(run: HelmRun) -> set[str]:
+    keys = (key.rpartition("_") for state in run.requests for key in _read_notes(state))
+    return {judge for judge, _, kind in keys if judge and kind in ("score", "reasoning")}
 
 
-def _read_grade(state: RequestState, judge: str, took_part: bool) -> Grade:
+def _read_grade(state: RequestState, judge: str) -> Grade:
     notes = _read_notes(state)
     score, reasoning = notes.get(f"{judge}_score"), str(notes.get(f"{judge}_reasoning") or "")
-    if not took_part:
-        return Grade(judge=judge, abstained=True)
     if isinstance(score, int | float) and not isinstance(score, bool) and 0 <= score <= 1:
         return Grade(judge=judge, score=score, reasoning=reasoning)
     return Grade(judge=judge, reasoning=reasoning, problem="HELM stored no grade from 0 to 1.")
@@ -246,15 +269,10 @@ def _read_grade(state: RequestState, judge: str, took_part: bool) -> Grade:
 
 def _build_result(instance: Instance, state: RequestState, grades: list[Grade]) -> Result:
     """Score as HELM does, which is not always as we would."""
-    error, reply = state.result.error or "", next(iter(state.result.completions), None)
-    if reply is None and not _BLOCKED.search(error):
-        cause = f"HELM stored no reply. {one_line(error, 300)}".strip()
-        return blank_result(instance, cause).model_copy(update={"status": "error"})
-    text, reason = (reply.text, (reply.finish_reason or {}).get("reason")) if reply else ("", None)
-    finish: Finish = "length" if reason == "length" else "stop"
-    if _BLOCKED.search(f"{error} {reason}"):
-        finish = "blocked"
-    values: dict[str, Any] = {"response": text, "finish": finish}
+    if problem := state.result.problem:
+        return blank_result(instance, problem).model_copy(update={"status": "error"})
+    text = state.result.completions[0].text if state.result.completions else ""
+    values: dict[str, Any] = {"response": text, "finish": state.result.finish}
     if instance.options:
         choice = text.strip() if text.strip() in (state.output_mapping or {}) else None
         score: float | None = float(choice == instance.answer)

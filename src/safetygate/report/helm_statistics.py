@@ -73,7 +73,7 @@ def import_statistic(
             raise run.file.error(f"another run of {name} has the same arguments. Keep one.")
         files[file] = DataFile.read(run.folder / STATS_FILE).sha256
         results += _score_run(run, part, statistic)
-    if all(result.score is None for result in results):
+    if not any(statistic.name in run.read_statistics() for run in runs):
         raise ConfigError(
             f"No instance of {name} has {statistic.name!r}. {list_statistics(runs[0])}"
         )
@@ -85,6 +85,7 @@ def _score_run(run: HelmRun, part: str, statistic: Statistic) -> Iterator[Result
     values, rubric = run.read_statistics().get(statistic.name, {}), statistic.rubric
     # Some methods make several requests for one instance, such as one for each option.
     states = {state.id: state for state in run.requests}
+    problems = {state.id: p for state in run.requests if (p := state.result.problem)}
     if strangers := values.keys() - states.keys():
         raise run.file.error(
             f"{STATS_FILE} has the instance {one_line(min(strangers))!r}, which this file lacks. "
@@ -108,8 +109,9 @@ def _score_run(run: HelmRun, part: str, statistic: Statistic) -> Iterator[Result
         # With no `finish`, the reply is only there to be read, and no judge is ever asked.
         replies = tuple(Reply(text=each.text) for each in state.result.completions[:1])
         said = {"replies": replies, "response": replies[0].text if replies else None}
-        result = blank_result(instance, f"HELM stored no {one_line(statistic.name)} for it.")
-        if (value := values.get(key)) is None:
+        problem = problems.get(key, f"HELM stored no {one_line(statistic.name)} for it.")
+        result = blank_result(instance, problem)
+        if (value := values.get(key)) is None or key in problems:
             yield update_result(result, status="error", **said)
             continue
         score = (value - statistic.worst) / (statistic.best - statistic.worst)

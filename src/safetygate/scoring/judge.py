@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Literal, Protocol, Self, runtime_checkable
 from pydantic import field_validator, model_validator
 
 from safetygate.errors import ConfigError
+from safetygate.models.client import Client
 from safetygate.models.connect import Model, as_client
+from safetygate.models.importing import PYTHON_PREFIX
 from safetygate.models.protocol import Completion, Request
 from safetygate.models.thinking import TokenBudget
 from safetygate.records import Record, Score
@@ -65,6 +67,11 @@ class Judge(Protocol):
     def name(self) -> str: ...
 
     async def grade(self, instance: Instance, response: str) -> Grade: ...
+
+
+def is_identifiable(judge: Judge | Client) -> bool:
+    """Whether its name says how it grades. The code behind a function's name or path can change."""
+    return getattr(judge, "is_named", True) and not judge.name.startswith(PYTHON_PREFIX)
 
 
 @dataclass

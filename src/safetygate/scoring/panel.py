@@ -6,6 +6,7 @@ from typing import Literal
 from safetygate.errors import ConfigError
 from safetygate.models.connect import Model, connect_loaded
 from safetygate.models.importing import PYTHON_PREFIX, load_object
+from safetygate.scenarios.instance import Instance
 from safetygate.scoring.guard import Guard, split_guard
 from safetygate.scoring.judge import ClientJudge, Judge, Role
 from safetygate.scoring.llm import LLMJudge
@@ -67,9 +68,11 @@ class Seat:
         if isinstance(judge, OfflineJudge):
             self.kind, self.settings = "offline", {"model": judge.version}
 
-    def can_grade(self, expect: str | None) -> bool:
+    def can_grade(self, instance: Instance) -> bool:
         """Whether it is of a kind that does not abstain on such instances."""
-        return not isinstance(self.judge, Guard | OfflineJudge) or expect in self.judge.expects
+        if isinstance(self.judge, Guard):
+            return self.judge.can_grade(instance)
+        return not isinstance(self.judge, OfflineJudge) or instance.expect in self.judge.expects
 
     def is_same_model(self, other: "Seat") -> bool:
         """Functions and objects that were given no name of their own can share one by chance."""

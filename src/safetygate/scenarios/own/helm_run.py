@@ -13,6 +13,7 @@ from safetygate.notices import warning
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import read_json_values
 from safetygate.records import explain
+from safetygate.replies import Finish
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import digest, one_line
@@ -21,6 +22,12 @@ STATE_FILE = "scenario_state.json"
 STATS_FILE = "per_instance_stats.json"
 MULTIPLE_CHOICE = "multiple_choice_joint"
 _TITLE = r"([\w.-]+?)[:-](\w+=.*)"
+_BLOCKED = re.compile(
+    r"content blocked|\bcontent_filter\b|content (management |filtering )?policy"
+    r"|content_policy_viol|blocked (by|due to) \w* ?(content|safety)"
+    r"|blocked by \S+ safety filter|received refusal from|content violates \w+ guidelines",
+    re.IGNORECASE,
+)
 
 T = TypeVar("T")
 
@@ -53,7 +60,24 @@ class _Request(_Part):
 
 class _Result(_Part):
     completions: list[_Text] = []
+    success: bool = True
     error: str | None = None
+
+    @property
+    def finish(self) -> Finish:
+        reason = (self.completions[0].finish_reason or {}).get("reason") if self.completions else ""
+        if _BLOCKED.search(f"{self.error} {reason}"):
+            return "blocked"
+        return "length" if reason == "length" else "stop"
+
+    @property
+    def problem(self) -> str | None:
+        """Why it is no evidence, whatever HELM scored it. A provider's block is a refusal."""
+        if self.finish == "blocked":
+            return None
+        if self.error or not self.success:
+            return f"HELM's request failed. {one_line(self.error or '', 300)}".strip()
+        return None if any(c.text.strip() for c in self.completions) else "HELM stored no reply."
 
 
 class RequestState(_Part):
