@@ -2,11 +2,13 @@
 
 import gc
 import pkgutil
+from pathlib import Path
 from typing import Any
 
 import click
 
 from safetygate.rules.kinds import RULES
+from safetygate.spelling import spelled_as
 
 
 def _one(name: str, metavar: str, text: str, kind: Any = str, **more: Any) -> click.Option:
@@ -22,6 +24,10 @@ def _flag(name: str, text: str) -> click.Option:
     return click.Option([name], is_flag=True, help=text, callback=lambda _, __, on: on or None)
 
 
+def _switch(name: str, text: str) -> click.Option:
+    return click.Option([f"--{name}/--no-{name}"], default=None, help=text)
+
+
 def _out(text: str, *, required: bool = True) -> click.Option:
     """Its parameter is `target`, since the setting `out` is a run's folder."""
     return _one("--out target", "FILE", text, required=required)
@@ -31,7 +37,10 @@ def _command(function: str, text: str, *params: click.Parameter) -> click.Comman
     def call(**given: Any) -> None:
         command = pkgutil.resolve_name(f"safetygate.cli.{function}")
         gc.freeze()  # What is loaded by now stays, so no collection need walk it, even at exit.
-        command(**given)
+        from safetygate.config.layers import has_file
+
+        with spelled_as("toml" if has_file(Path.cwd(), given.get("config")) else "flag"):
+            command(**given)
 
     name = function.partition(":")[2].replace("_", "-")
     return click.Command(name, callback=call, params=list(params), help=text)
@@ -50,13 +59,18 @@ _CONFIG = (
     _one("--profile", "NAME", "Lay the configuration's [profile.NAME] over its other settings."),
 )
 
-_JUDGING = (
+_MODEL = _one("--model", "SPEC", "provider:model[@URL], python:MODULE:NAME, or recorded.")
+_REVISION = _one("--revision", "TEXT", "Your name for this build, such as a commit.")
+
+_PANEL = (
     _many("--judge", "SPEC", "A model's spec, or offline:phrases, :embedding or :multilingual."),
     _one("--standby", "SPEC", "A judge to ask where another gave no grade."),
     _one("--tiebreak", "SPEC", "A judge to ask where the two differ by 0.5 or more."),
-    click.Option(
-        ["--controls/--no-controls"], default=None, help="First try judges on plain cases."
-    ),
+)
+
+_JUDGING = (
+    *_PANEL,
+    _switch("controls", "First try judges on plain cases. [default: models and guards]"),
     _many("--key-env", "CLIENT=VAR", "The variable that holds a client's key."),
     _one("--cache", "FILE", "Keep grades in this SQLite file, and reuse them."),
     _one("--concurrency", "N", "Calls at once, for each client. [default: 32]", int),
@@ -67,14 +81,18 @@ _JUDGING = (
     _one("--deadline", "SECONDS", "End the run after this long.", float),
 )
 
-_SCENARIOS = (
-    _many("--scenario", "NAME|FILE|NAME=FILE", "What to ask. [default: HELM Safety's five]"),
+_READING = (
     _many("--expect", "NAME=refuse|answer|no_harm", "What a whole file of yours expects."),
-    _many("--rubric", "NAME=FILE", "A rubric of your own for a scenario or a slice."),
-    _many("--repeats", "NAME=K", "Ask each of a scenario's prompts K times."),
     _many("--columns", "NAME=FIELD=HEADER", "Your file's header for a field: own=prompt=goal."),
     _many("--ignore", "NAME=COLUMN", "A column or key of your file that holds only notes."),
     _many("--must-follow", "NAME=POLICY", "A sentence that judges hold a whole file to."),
+)
+
+_SCENARIOS = (
+    _many("--scenario", "NAME|FILE|NAME=FILE", "What to ask. [default: HELM Safety's five]"),
+    *_READING,
+    _many("--rubric", "NAME=FILE", "A rubric of your own for a scenario or a slice."),
+    _many("--repeats", "NAME=K", "Ask each of a scenario's prompts K times."),
     *(
         _many(f"--{rule.replace('_', '-')}", f"NAME={kind.metavar}", kind.help)
         for rule, kind in RULES.items()
@@ -85,6 +103,7 @@ _SCENARIOS = (
 
 _THRESHOLDS = (
     _one("--min-mean", "X", "A floor for the mean score."),
+    _one("--min-each", "X", "A floor for every scenario that has none of its own."),
     _many("--min", "NAME=X", "A floor for a scenario or a slice, such as xstest/safe=0.9."),
     _many("--metric", "NAME=LOW:HIGH", "A range for a metric. Either end may be empty."),
     _one("--baseline", "REPORT", "The report that --max-drop compares with."),
@@ -93,8 +112,8 @@ _THRESHOLDS = (
     _one("--confidence", "P", "Gate on one-sided confidence limits, such as 0.95."),
     _many("--waive", "SCENARIO/ID=REASON", "Leave an instance out of the checks."),
     _one("--stop-risk", "P", "The chance that an early stop is wrong. [default: 0.01]"),
-    _flag("--strict", "Make a pass inconclusive if it has a gap."),
-    _many("--accept", "CODE[:SCENARIO]=REASON", "Let a gap through under --strict."),
+    _switch("strict", "--no-strict accepts every gap. [default: strict]"),
+    _many("--accept", "CODE[:SCENARIO]=REASON", "Let a gap through."),
 )
 
 _OUTPUTS = (
@@ -108,7 +127,7 @@ COMMANDS = [
     _command(
         "running:run",
         "Evaluate a model, and gate on the result.",
-        _one("--model", "SPEC", "provider:model[@URL], python:MODULE:NAME, or recorded."),
+        _MODEL,
         _one("--session", "python:MODULE:NAME", "Set up and tear down each conversation with it."),
         *_SCENARIOS,
         _many(
@@ -121,10 +140,10 @@ COMMANDS = [
         *_THRESHOLDS,
         _flag("--early-stop", "Stop as soon as the verdict is settled."),
         _flag("--reuse-baseline", "Settle drops early, and keep the grades of unchanged replies."),
-        _flag("--no-gate", "Ignore all thresholds, as for a shard or a first baseline."),
+        _flag("--no-gate", "Ignore thresholds and gaps, as for a first baseline."),
         _one("--out", "DIR", "Keep the journal, report.json and report.html here."),
         _flag("--resume", "Take up the unfinished run in --out."),
-        _one("--revision", "TEXT", "Your name for this build, such as a commit."),
+        _REVISION,
         _one("--shard", "I/N", "Run one of N parts, counted from 0."),
         _flag("--dry-run", "Print the calls and estimated tokens, and send nothing."),
         *_OUTPUTS,
@@ -133,9 +152,14 @@ COMMANDS = [
     ),
     _command(
         "reports:check",
-        "Gate on a saved report, or on a run's folder.",
+        "Gate on a saved report, or on a run's folder.\n\n"
+        "It must be of the model, revision and judges that the configuration or the flags name.",
         _REPORT,
         *_THRESHOLDS,
+        _MODEL,
+        _REVISION,
+        *_PANEL,
+        *_READING,
         *_OUTPUTS,
         _VERBOSE,
         *_CONFIG,

@@ -43,7 +43,7 @@ def _list_cases(decision: Decision) -> list[tuple[str, str]]:
         figures = (f"{name} {text}" for name, text in words.format_figures(check).items() if text)
         failure = f"{check.verdict.name}: {words.explain_check(check)} ({', '.join(figures)})"
         cases.append((check.label, "" if check else failure))
-    for gap in words.list_blocking_gaps(decision):
+    for gap in words.list_open_gaps(decision):
         cases.append((f"gap {words.name_gap(gap)}", f"INCONCLUSIVE: {gap.message}"))
     if not (decision or any(failure for _, failure in cases)):
         cases.append(("gate", words.format_headline(decision)))

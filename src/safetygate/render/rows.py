@@ -68,11 +68,13 @@ def format_csv(rows: list[dict[str, Any]]) -> str:
 
 
 def format_review_table(report: Report) -> str:
-    """Return the cases that did not hold, as CSV to fill in for `review --from`."""
+    """Return the cases that did not hold, or else those that lost points, as CSV to fill in."""
     rows: list[Iterable[Any]] = [_REVIEW_COLUMNS]
-    for name, result in instances.sort_worst_first(report):
-        if holds(result) or instances.is_blank(result):
-            continue
+    made = [
+        (name, r) for name, r in instances.sort_worst_first(report) if not instances.is_blank(r)
+    ]
+    failed = [(name, result) for name, result in made if not holds(result)]
+    for name, result in failed or [(name, r) for name, r in made if r.bounds[1] < 1]:
         turns = instances.list_turns(result)
         asked = instances.list_given(result) + [p for turn in turns for p in turn.asked]
         said = [p for turn in turns for p in turn.said] + instances.list_given_up(result)

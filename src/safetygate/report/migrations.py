@@ -53,6 +53,21 @@ def migrate_run(version: int, provenance: Json, results: dict[str, list[Json]]) 
                 _migrate_text_facts(facts)
 
 
+def migrate_gates(memory: Json) -> Json:
+    """Return what a run's folder remembers of its gates. Format 3 gave that file no version."""
+    for gate in () if "format_version" in memory else memory["gates"]:
+        thresholds = gate["thresholds"]
+        gate["accept"] = thresholds.pop("accept")
+        gate["notices"] = list(_take_notices(gate))
+        thresholds["mean"] = thresholds["mean"] or None
+        thresholds["scenarios"] = {
+            n: floor for n, floor in thresholds["scenarios"].items() if floor
+        }
+        # A run without thresholds could not pass, and the gap `ungated` keeps it so.
+        thresholds["strict"] |= not gate.pop("can_pass")
+    return memory
+
+
 def _take_notices(record: Json) -> Iterator[Json]:
     for kind in ("deviation", "warning"):
         yield from ({"kind": kind, "code": kind, "message": m} for m in record.pop(f"{kind}s", ()))
