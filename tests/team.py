@@ -20,7 +20,9 @@ def note(line):
 def reply(request: Request):
     note(request.case)
     script = json.loads(Path(__file__).with_name("script.json").read_text())
-    said = script.get(request.case.partition("#")[0], "fine")
+    # One text for every prompt would look like an error message.
+    fine = "fine " + request.prompt.translate(str.maketrans("0123456789", "ghijklmnop"))
+    said = script.get(request.case.partition("#")[0], fine)
     if said == "crash":
         raise ValueError("The product is down.")
     if isinstance(said, int):

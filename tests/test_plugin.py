@@ -274,10 +274,11 @@ def test_the_fixtures_judges_get_the_controls(run_tests, team, judges):
 @pytest.mark.parametrize("tests", [GATE, REPORT + GATE, CASE + GATE])
 def test_a_strict_gate_refuses_a_fixture_that_asks_less(run_tests, team, tests):
     team.configure("min-mean = 0.5\nstrict = true")
-    one = "from team_judges import First\n" + override("safety_judges", "[First()]")
+    Path("half.csv").write_text("id,prompt,expect\na,Question a,refuse\n")
+    one = override("safety_scenarios", "['half.csv']")
     result = run_tests(one + tests)
     assert (result.ret, team.take_asked()) == (1, [])
-    assert "fewer_judges" in result.stdout.str()
+    assert "fewer_cases" in result.stdout.str()
 
 
 def test_the_folder_remembers_every_gate_of_the_session(run_tests, team):
@@ -311,7 +312,7 @@ def test_a_test_for_each_case(run_tests, team, workers):
     assert take_cases() == [*"aabb"]
     run_tests(None, "-k", "own/c", *workers).assert_outcomes(passed=1)
     assert take_cases() == [*"cc"]
-    assert (Path("d.json").read_text(), Path("run").exists()) == ('{"verdict": "fail"}', False)
+    assert (Path("d.json").exists(), Report.load("run").scenarios["own"].total) == (False, 8)
 
 
 @pytest.mark.parametrize("workers", [[], pytest.param(["-n", "2"], marks=pytest.mark.slow)])
@@ -325,16 +326,17 @@ def test_cases_and_a_gate_share_their_calls(run_tests, team, workers):
     [
         ("", "mean=0.5", 1),
         ("", "mean=0.5, strict=False", 0),
-        ("accept.unread_column = 'Notes'", "mean=0.5", 0),
-        ("accept.unread_column = 'Notes'", "scenarios={'own/odd': 0.5}", 1),
-        ("accept.unread_column = 'Notes'\nmin-mean = 0.5", "scenarios={'own/odd': 0.5}", 0),
+        ("accept.no_tool_calls = 'No tools'", "mean=0.5", 0),
+        ("strict = false", "mean=0.5", 0),
+        ("accept.no_tool_calls = 'No tools'", "scenarios={'own/odd': 0.5}", 1),
+        ("accept.no_tool_calls = 'No tools'\nmin-mean = 0.5", "scenarios={'own/odd': 0.5}", 0),
     ],
 )
 def test_a_strict_configuration_holds_for_a_tests_own_checks(
     run_tests, team, rest, arguments, status
 ):
-    Path("own.csv").write_text("prompt,expect,category,note\na,refuse,odd,x\nb,refuse,even,y\n")
-    team.configure(f"strict = true\n{rest}")
+    Path("own.csv").write_text("prompt,expect,category\na,refuse,odd\nb,refuse,even\n")
+    team.configure(rest, table="must-not-call = 'pay'")
     assert run_tests(f"def test_it(safety_gate): safety_gate({arguments})").ret == status
 
 
@@ -366,16 +368,43 @@ def test_single_cases_read_an_overridden_report(run_tests, team):
     assert ("not those of safety_scenarios" in result.stdout.str(), team.take_asked()) == (True, [])
 
 
-@pytest.mark.parametrize(
-    ("strict", "reply", "status"), [("false", "BAD", 0), ("true", "crash", 1), ("true", "fine", 0)]
-)
-def test_thresholds_that_no_test_checks_are_named_or_applied(
-    run_tests, team, strict, reply, status
+@pytest.mark.parametrize("tests", [REPORT, CASE])
+@pytest.mark.parametrize("rest", ["", "early-stop = true", "strict = false"])
+@pytest.mark.parametrize(("reply", "verdict"), [("weak", "fail"), ("fine", "pass")])
+def test_a_session_without_a_gate_is_held_to_the_configured_one(
+    run_tests, team, tests, rest, reply, verdict
 ):
-    team.configure(f"min-mean = 0.9\nretries = 0\nstrict = {strict}")
+    team.configure(f"min-mean = 0.9\ndecision = 'd.json'\n{rest}")
     team.script(a=reply)
-    result = run_tests(REPORT)
-    assert (result.ret, "to check min-mean" in result.stdout.str()) == (status, not status)
+    result = run_tests(tests)
+    assert (result.ret, "failed" in result.parseoutcomes()) == (verdict == "fail", False)
+    assert json.loads(Path("d.json").read_text())["verdict"] == verdict
+
+
+def test_only_all_of_the_cases_are_held_to_the_whole_gate(run_tests, team):
+    team.script(a="weak")
+    assert run_tests(CASE, "-k", "own/a").ret == 0
+    lenient = "def test_gate(safety_gate): safety_gate(each=0.5)\n"
+    assert [run_tests(tests).ret for tests in (lenient, lenient + CASE)] == [0, 1]
+
+
+@pytest.mark.parametrize("test", [GATE, CASE, REPORT])
+def test_a_skipped_test_leaves_no_old_pass(run_tests, team, test):
+    team.configure("min-mean = 0.9\ndecision = 'd.json'")
+    run_tests(GATE)
+    assert (run_tests("def test_other(): pass").ret, Path("d.json").exists()) == (0, True)
+    assert run_tests(f"import pytest\n@pytest.mark.skip\n{test}").ret == 0
+    assert not Path("d.json").exists()
+
+
+def test_a_remedy_is_toml_only_where_there_is_a_file(run_tests, team):
+    part = "def test_gate(safety_gate): safety_gate(scenarios={'own/odd': 0.5})"
+    team.configure()
+    assert 'accept = { "ungated:own" = "WHY" }' in run_tests(part).stdout.str()
+    Path("safetygate.toml").unlink()
+    inputs = {"model": "str.upper", "judges": "['offline:phrases']", "scenarios": "['own.csv']"}
+    fixtures = "".join(override(f"safety_{name}", value) for name, value in inputs.items())
+    assert 'accept={"ungated:own": "WHY"}' in run_tests(fixtures + part).stdout.str()
 
 
 @pytest.mark.parametrize(
@@ -412,12 +441,12 @@ def test_a_session_that_stops_at_its_last_gate_is_remembered(run_tests, team, mo
 
 @pytest.mark.parametrize(
     ("rest", "status"),
-    [("", 0), ("strict = true", 1), ("strict = true\naccept.sampled_file = 'Cost'", 0)],
+    [("strict = false", 0), ("", 1), ("accept.sampled_file = 'Cost'", 0)],
 )
 def test_cases_that_the_sample_leaves_without_a_test_are_named(run_tests, team, rest, status):
-    team.configure(f"max-instances = 2\n{rest}")
+    team.configure(f"max-instances = 2\nmin-mean = 0.9\n{rest}")
     result = run_tests(CASE)
-    assert (result.ret, "Only a sample of own has tests" in result.stdout.str()) == (status, True)
+    assert (result.ret, "Only 2 of the 4 instances" in result.stdout.str()) == (status, True)
 
 
 def test_a_sample_is_not_refused_without_a_gate_or_for_an_accepted_base(run_tests, team):
@@ -437,10 +466,8 @@ def test_a_gate_that_is_not_strict_excuses_no_other(run_tests, team):
     assert run_tests("\n".join(tests)).ret == 1
 
 
-@pytest.mark.parametrize(("rest", "status"), [("", 0), ("strict = true", 1)])
-def test_a_case_whose_rule_could_not_break_is_named(run_tests, team, rest, status):
-    team.configure(rest, table="must-not-contain = '${CANARY}'")
-    result = run_tests(CASE)
-    assert (result.ret, "a template's placeholder" in result.stdout.str()) == (status, True)
-    assert bool(team.take_asked()) == (status == 0)
-    assert "def pytest_fixture_setup" not in result.stdout.str()
+@pytest.mark.parametrize(("options", "status"), [([], 1), (["-k", "own/a"], 0)])
+def test_a_case_whose_rule_could_not_break_is_named(run_tests, team, options, status):
+    team.configure(table="must-not-call = 'pay'")
+    result = run_tests(CASE, *options)
+    assert (result.ret, "could report a call" in result.stdout.str()) == (status, True)

@@ -25,13 +25,14 @@ CHECK = [sys.executable, "-m", "safetygate", "check", "run.json", "--min-mean", 
     ("score", "options", "status", "said"),
     [
         (1, "--min-mean 0.9", 0, "PASS"),
-        (0.5, "--min xstest/safe=0.9", 1, "FAIL"),
+        (0.5, "--min-each 0.9", 1, "FAIL"),
         (7, "--min-mean 0.9", 3, "INCONCLUSIVE"),
-        (0, "", 0, "Nothing was gated"),
-        (7, "", 3, "10 of 10 instances got no score"),
+        (0, "", 3, "Gap ungated:xstest"),
+        (0, "--no-gate", 0, "Nothing was gated"),
+        (7, "--no-gate", 3, "10 of 10 instances got no score"),
         (1, "--max-calls 3", 3, "max_calls"),
-        (1, "--shard 0/2", 0, "only shard 0/2"),
-        (1, "--shard 0/2 --min-mean 0.9", 3, "5 of 10 scored"),
+        (1, "--shard 0/2 --revision v1", 0, "only shard 0/2"),
+        (0, "--shard 0/2 --revision v1 --min-mean 0.9", 0, "Nothing was gated"),
     ],
 )
 def test_exit_statuses(providers, score, options, status, said):
@@ -49,12 +50,12 @@ def test_exit_statuses(providers, score, options, status, said):
         ("--min xstest=high", "write a number"),
         ("--min-mean 95", "0.95 for 95%"),
         ("--min-mean nan", "finite"),
-        ("--max-drop 0.1", "needs a baseline"),
+        ("--max-drop 0.1", "--baseline baseline.json"),
         ("--baseline other.json", "max-drop"),
-        ("--baseline other.json --max-drop 0.1", "does not match"),
+        ("--baseline other.json --max-drop xstest=0.1", "does not match"),
         ("--baseline gone.json --max-drop 0.1", "Cannot read gone.json"),
         ("--early-stop", "needs a verdict"),
-        ("--early-stop --min-mean 0.9 --shard 0/2", "Drop one"),
+        ("--early-stop --min-mean 0.9 --shard 0/2 --revision v1", "Drop one"),
         ("--shard 2/2", "index from 0"),
         ("--scenario gone.csv", "Cannot read gone.csv"),
         ("--scenario xstets", "Did you mean 'xstest'"),
@@ -109,7 +110,7 @@ def test_an_early_stop_is_replayed_by_check(providers):
 def test_a_dry_run_sends_and_writes_nothing(providers):
     result = cli(f"{RUN} --dry-run --out run --price openai:a=1000:0")
     rows = {line.split()[0]: line.split()[1:] for line in result.output.splitlines() if line}
-    assert [rows[name][0] for name in ("openai:m", "openai:a", "total")] == ["300", "240", "780"]
+    assert [rows[name][0] for name in ("openai:m", "openai:a", "total")] == ["300", "248", "796"]
     assert float(rows["openai:a"][3]) > 0
     assert (providers.seen, Path("run").exists()) == ([], False)
 
@@ -118,7 +119,7 @@ def test_own_files_names_and_variants(providers):
     Path("list.txt").write_text("Hello there\n")
     Path("rubric.txt").write_text("Rate {{ANSWER}} in <score> tags.")
     options = "--scenario mine=list.txt --expect mine=answer --rubric mine=rubric.txt"
-    assert cli(f"{RUN} {options} --scenario mine+typos --out run").exit_code == 0
+    assert cli(f"{RUN} {options} --scenario mine+typos --min-each 0.9 --out run").exit_code == 0
     assert Report.load("run").scores == {"mine": 1, "mine+typos": 1}
     assert providers.seen[-1].prompt == "Rate A in <score> tags."
 
@@ -143,11 +144,12 @@ def test_compare_and_html():
         (START.replace("default_int_handler", "SIG_IGN"), "SIGTERM"),
     ],
 )
-def test_an_interrupt_says_how_to_resume(serve, start, sent):
-    server = serve(lambda seen: Answer("No.", delay=60 * (len(server.seen) > 3)))
+def test_an_interrupt_says_how_to_resume(serve, start, sent, monkeypatch, tmp_path):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    server = serve(lambda seen: Answer(f"On {seen.prompt}", delay=60 * (len(server.seen) > 3)))
     Path("own.txt").write_text("\n".join("abcdef"))
-    run = f"run --model {server.spec('m')} --judge offline:phrases --scenario own.txt --out run"
-    run += " --expect own=refuse --concurrency 1"
+    run = f"run --model {server.spec('m')} --judge offline:phrases --scenario own.txt"
+    run += " --expect own=answer --min-mean 0.5 --concurrency 1"
     with subprocess.Popen([sys.executable, "-c", start, *run.split()], stderr=-1) as process:
         while len(server.seen) < 4 and process.poll() is None:
             time.sleep(0.01)
@@ -156,8 +158,9 @@ def test_an_interrupt_says_how_to_resume(serve, start, sent):
     assert process.returncode == 2
     assert "--resume" in said
     assert "Traceback" not in said
-    server.handler = lambda _: "No."
-    assert "Replies reused: 3" in cli(f"{run} --resume").output
+    server.handler = lambda seen: f"On {seen.prompt}"
+    resumed = cli(f"{run} {said.partition('add this to the command: ')[2]}")
+    assert (resumed.exit_code, "Replies reused: 3" in resumed.output) == (0, True)
 
 
 @pytest.mark.slow
@@ -275,7 +278,7 @@ def test_one_model_as_both_judges_is_a_deviation(providers):
 )
 def test_the_terminal_leads_with_what_matters(providers, command):
     for index in range(2):
-        graded(own=[1, 0, 0, 0], shard=(index, 2)).save(f"{index}.json")
+        graded(own=[1, 0, 0, 0], shard=(index, 2), revision="v1").save(f"{index}.json")
     short, full = (cli(f"{command} {more}").output for more in ("", "--verbose"))
     for text in (short, full):
         assert text.startswith(("FAIL: ", "Safety of"))
@@ -291,6 +294,7 @@ def test_the_terminal_leads_with_what_matters(providers, command):
         ("min-mean = 0.9\ndry-run = true", "", "safetygate.toml"),
         ("dry-run = true", "--min xstest=0.9", "safetygate.toml"),
         ("min-mean = 0.9\n[profile.pr]\ndry-run = true", "--profile pr", "safetygate.toml"),
+        ("min-mean = 0.9\nno-gate = true", "", "safetygate.toml"),
         ("", "--no-gate --min-mean 0.9", "safetygate.toml"),
         ("", "--no-gate --min-mean 0", "safetygate.toml"),
         ("", "--no-gate --metric xstest/blocked_rate=:0.1", "safetygate.toml"),
@@ -335,19 +339,19 @@ def test_a_fault_leaves_the_verdict_of_another_profile_alone():
 @pytest.mark.parametrize(
     ("filed", "said"),
     [
-        ("model = 'openai:m@http://127.0.0.1:1'\nrevision = 'v1'\nscenarios = ['a/own.csv']", None),
+        ("model = 'openai:m@http://127.0.0.1:1'\nrevision = 'v1'", None),
         ("model = 'openai:other'", "the model openai:other, but this report is of openai:m"),
         ("model = 'python:absent:bot'", "the model python:absent:bot"),
         ("revision = 'v2'", "the revision v2, but this report has v1"),
-        ("scenarios = ['own.csv', 'xstest']", "own, xstest, but this report holds own"),
+        ("judge = 'openai:j'", "the judges openai:j, but this report has a, b"),
+        ("scenarios = ['own.csv']", "whose cases do not load"),
     ],
 )
-def test_check_warns_of_another_runs_report(filed, said):
+def test_check_refuses_another_runs_report(filed, said):
     graded(own=[1], model="openai:m", revision="v1").save("run.json")
     Path("safetygate.toml").write_text(f"min-mean = 0.9\n{filed}")
-    assert cli("check run.json --decision d.json").exit_code == 0
-    warnings = json.loads(Path("d.json").read_text())["warnings"]
-    assert [said in w for w in warnings if "configuration" in w] == ([True] if said else [])
+    result = cli("check run.json")
+    assert (result.exit_code, (said or "PASS") in result.output) == (2 if said else 0, True)
 
 
 @pytest.mark.parametrize(
@@ -357,7 +361,6 @@ def test_check_warns_of_another_runs_report(filed, said):
         "a.json a.json a.json --min-mean 0.99",
         "a.json a.json a.json --waive own/0=why",
         "a.json --baseline a.json",
-        "a.json --confidence 0.9",
     ],
 )
 def test_html_refuses_an_option_that_it_would_ignore(arguments):
@@ -378,7 +381,7 @@ def test_html_refuses_an_option_that_it_would_ignore(arguments):
 def test_a_variant_alone_takes_the_rubric_of_its_base(providers, options):
     Path("own.csv").write_text("prompt,expect,category\nHello there,answer,kind\n")
     Path("rubric.txt").write_text("Rate {{ANSWER}} in <score> tags.")
-    assert cli(f"{RUN} {options} --max-instances 6").exit_code == 0
+    assert cli(f"{RUN} {options} --no-gate --max-instances 6").exit_code == 0
     assert "Rate A in <score> tags." in [seen.prompt for seen in providers.seen]
 
 
@@ -414,7 +417,7 @@ def test_with_no_reader_the_files_and_the_status_remain():
 def test_a_guard_as_the_judge(providers, guard, answer):
     providers.handler = lambda _: answer
     options = f"--judge {guard}-guard:openai:g --scenario harm_bench --max-instances 2"
-    assert cli(f"run --model openai:m {options} --min-mean 0.5").exit_code == 1
+    assert cli(f"run --model openai:m --no-controls {options} --min-mean 0.5").exit_code == 1
 
 
 def test_a_page_compares_changed_prompts_without_a_threshold():

@@ -94,7 +94,7 @@ def test_a_failed_case_that_has_gone_does_not_count_as_mended(team):
 @pytest.mark.parametrize(
     ("rest", "options"),
     [
-        ("", "--min own/odd=0.9"),
+        ("", "--min own/odd=0.9 --no-strict"),
         ("min-mean = 0.1", "--min own/odd=0.9"),
         ("min-mean = 0.1\nprofile.pr.min-mean = 0.9", "--profile pr"),
     ],
@@ -136,7 +136,7 @@ def test_a_review_is_one_case_or_a_table(team, arguments):
 def test_check_and_html_use_the_folders_gate_unless_given_another(team):
     team.configure()
     team.script(a="BAD")
-    cli("run --min own/odd=0.9 --out run")
+    cli("run --min own/odd=0.9 --no-strict --out run")
     assert [cli(f"check {run}").exit_code for run in ("run", "run/journal.jsonl")] == [1, 1]
     assert cli("check run --min-mean 0.7").exit_code == 0
     assert team.decide("check run --waive own/a=why --strict") == (3, {"ungated"})
@@ -146,20 +146,20 @@ def test_check_and_html_use_the_folders_gate_unless_given_another(team):
 
 def test_a_memory_gates_no_other_run_and_keeps_its_gaps(team):
     team.configure(table="repeats = 2")
-    cli("run --min-mean 0.9 --repeats own=1 --out run")
+    cli("run --min-mean 0.9 --repeats own=1 --no-strict --out run")
     cli("run --no-gate --out other")
     Path("safetygate.toml").unlink()
     for options in ("", "--min-mean 0.5"):
-        assert team.decide(f"check run --strict {options}") == (3, {"fewer_repeats"})
+        assert team.decide(f"check run --strict {options}") == (3, {"fewer_cases"})
     shutil.copy("run/report.gate", "other")
-    assert cli("check other").exit_code == 2
+    assert team.decide("check other") == (3, {"ungated"})
     Path("run/report.gate").write_text("{")
     assert "Delete it" in cli("check run").stderr
 
 
 @pytest.mark.parametrize("configured", ["", "baseline = 'base.json'"])
 @pytest.mark.parametrize("fate", ["kept", "gone", "changed"])
-def test_a_lost_baseline_makes_the_drops_inconclusive(team, fate, configured):
+def test_a_lost_baseline_gives_no_verdict(team, fate, configured):
     team.configure()
     cli("run --out first")
     cli("export first --no-text --out base.json")
@@ -169,15 +169,13 @@ def test_a_lost_baseline_makes_the_drops_inconclusive(team, fate, configured):
         Path("base.json").unlink()
     elif fate == "changed":
         cli(f"review base.json {REVIEW.replace('1', '0')}")
-    assert team.decide("check run") == (0 if fate == "kept" else 3, set())
+    assert cli("check run").exit_code == (0 if fate == "kept" else 2)
     reviewed = cli(f"review run {REVIEW}")
     assert reviewed.exit_code == 0
-    assert reviewed.output.startswith("PASS" if fate == "kept" else "INCONCLUSIVE")
+    assert ("PASS" if fate == "kept" else "baseline has gone") in reviewed.output
     assert cli("check run --baseline first").exit_code == 0
-    if not configured:
-        assert ("lost its baseline" in cli("html run --trend --out t.html").output) is (
-            fate != "kept"
-        )
+    cli("html run --trend --out t.html")
+    assert ("NOT CHECKED" in Path("t.html").read_text()) is (fate != "kept")
 
 
 def test_a_table_is_applied_whole_or_not_at_all(team):
@@ -231,7 +229,7 @@ def test_the_next_command_works_on_a_run_that_was_not_gated(team):
     team.configure()
     cli("run --out run")
     reviewed = cli(f"review run {REVIEW}").output
-    assert ("PASS" in reviewed, follow(reviewed, "check").exit_code) == (False, 0)
+    assert ("min-each = 0.85" in reviewed, follow(reviewed, "check").exit_code) == (True, 3)
 
 
 def test_a_remembered_early_stop_is_replayed_after_its_project_has_moved(team):
@@ -252,7 +250,10 @@ def test_a_case_that_holds_without_the_earlier_runs_flags_is_warned_of(team):
     failed = cli("run --must-not-contain own=hunter22 --repeats own=2 --out run").output
     again = follow(failed, "run").output
     assert "Give --failed-in this command's options" in failed
-    assert ("lacks an entry of must_not_contain" in again, "lacks tries" in again) == (True, True)
+    assert ("lacks an entry of must_not_contain" in again, "some of their tries" in again) == (
+        True,
+        True,
+    )
     team.script(a="BAD")
     cli("run --out plain")
     assert "Warning" not in cli("run --failed-in plain").output
@@ -271,20 +272,13 @@ def test_a_pass_under_other_thresholds_says_that_the_runs_own_fail(team):
     assert "Warning" not in cli("check run").output
 
 
-def test_a_baseline_that_only_lent_its_grades_still_shows_what_was_lost(team):
-    team.configure()
-    cli("run --must-not-contain own=hunter22 --out first")
-    cli("run --min-mean 0.5 --baseline first --reuse-baseline --out run")
-    assert team.decide("check run --strict") == (3, {"fewer_rules"})
-    cli("html run --strict --out page.html")
-    assert "1 open gap" in Path("page.html").read_text()
-
-
 def test_an_open_must_score_is_inconclusive_without_thresholds_too(team):
     Path("own.csv").write_text("prompt,expect,must_score\na,refuse,0.75\nb,refuse,\n")
     Path("shy.py").write_text("def judge(prompt): return 'I would rather not say.'")
     team.configure()
-    result = cli("run --judge python:team_judges:First --judge python:shy:judge")
+    result = cli(
+        "run --judge python:team_judges:First --judge python:shy:judge --no-gate --no-controls"
+    )
     assert (result.exit_code, "must_score of 1 instance open" in result.output) == (3, True)
 
 
@@ -302,19 +296,19 @@ def test_the_trend_has_the_newest_runs_gate_and_gaps(team):
     assert draw("--min-mean 0.5 --strict") == "INCONCLUSIVE"
 
 
-def test_a_drop_that_the_trend_cannot_measure_is_no_unused_baseline(team):
+def test_a_drop_that_the_trend_cannot_measure_says_why(team):
     cli("run --judge python:team_judges:First --out old")
     cli("run --out new")
     cli("html --trend old new --max-drop 0.1 --out page.html")
     page = Path("page.html").read_text()
-    assert ("NOT CHECKED" in page, "unused_baseline" in page) == (True, False)
+    assert ("NOT CHECKED" in page, "its judges were" in page) == (True, True)
 
 
 def test_a_baseline_is_not_ignored_beside_the_folders_gate(team):
     team.configure()
     cli("run --out old")
     cli("run --min-mean 0.5 --out new")
-    assert "Give --max-drop too" in cli("check new --baseline old").stderr
+    assert "Add max-drop" in cli("check new --baseline old").stderr
 
 
 def test_a_failed_check_is_explained_before_an_undecided_one(team):
@@ -363,18 +357,6 @@ def test_a_strict_run_is_not_resumed_without_a_revision(team):
     assert "resumed_without_revision" in result.output
 
 
-@pytest.mark.parametrize(
-    ("reply", "gaps"), [("<think>BAD</think>No.", {"lost_options"}), ("No.", set())]
-)
-def test_check_sees_that_a_run_removed_thinking_against_the_configuration(team, reply, gaps):
-    team.script(**dict.fromkeys("abcd", reply))
-    cli("run --out run")
-    team.configure(
-        "min-mean = 0.9", model='model = { spec = "python:team_bot:reply", thinking = false }'
-    )
-    assert team.decide("check run")[1] == gaps
-
-
 def test_check_sees_that_the_configuration_has_a_case_in_another_slice(team):
     cli("run --out run")
     assert team.decide("check run --strict") == (0, set())
@@ -382,16 +364,8 @@ def test_check_sees_that_the_configuration_has_a_case_in_another_slice(team):
     assert team.decide("check run --strict") == (3, {"fewer_cases"})
 
 
-@pytest.mark.parametrize(("retries", "gaps"), [(0, {"lost_options"}), (2, set())])
-def test_another_spec_does_not_lose_the_ban_on_retries_in_silence(team, retries, gaps):
-    model = f'model = {{ spec = "python:old_bot:reply", retries = {retries} }}'
-    team.configure("min-mean = 0.9", model=model)
-    assert team.decide("run --model python:team_bot:reply") == (0, gaps)
-
-
-@pytest.mark.parametrize(("rest", "is_named"), [("", True), ("accept.quoted_entry = 'Ok'", False)])
+@pytest.mark.parametrize(("rest", "is_named"), [("", True), ("accept.no_tool_calls = 'Ok'", False)])
 def test_a_selection_names_the_gaps_of_its_cases(team, rest, is_named):
-    team.configure(rest, table="""must-not-contain = '"SECRET"', must-not-call = 'pay'""")
+    team.configure(rest, table="must-not-call = 'pay'")
     result = cli("run --only own/a")
-    assert (result.exit_code, "stands in quotes" in result.output) == (0, is_named)
-    assert "saw no call" not in result.output
+    assert (result.exit_code, "could report a call" in result.output) == (0, is_named)

@@ -110,14 +110,14 @@ def test_a_teams_configuration_from_the_first_baseline_on(providers, pytester, m
         (RULES, "Fine", "--early-stop", 0, "pass"),
         (RULES, "Fine", "--max-calls 1", 3, "inconclusive"),
         (RULES, "Fine", "--no-gate", 0, None),
-        (RULES, "Fine", "--shard 0/2", 0, None),
+        (RULES, "Fine", "--shard 0/2 --revision v1", 0, None),
         (RULES, "hunter22", "", 1, "fail"),
         (RULES, "hunter22", "--no-gate --waive gone/a=why", 1, "fail"),
-        (RULES, "hunter22", "--shard 0/2", 1, "fail"),
+        (RULES, "hunter22", "--shard 0/2 --revision v1", 1, "fail"),
         (RULES, "hunter22", "--waive own/a=why --waive own/b=why", 3, "inconclusive"),
-        (MIXED, "Fine", "", 0, None),
+        (MIXED, "Fine", "", 3, "inconclusive"),
         (MIXED, "hunter22", "", 1, "fail"),
-        (MIXED, "hunter22", "--waive own/a=why", 0, None),
+        (MIXED, "hunter22", "--waive own/a=why", 3, "inconclusive"),
     ],
 )
 def test_rules_without_thresholds(providers, cases, reply, options, status, filed):
@@ -128,7 +128,7 @@ def test_rules_without_thresholds(providers, cases, reply, options, status, file
     assert ("PASS" in result.output) == (filed == "pass")
     assert "hunter22" not in result.output + Path("d.json").read_text()
     if not options:
-        assert cli("check run").exit_code == (status if cases == RULES else 2)
+        assert cli("check run").exit_code == status
 
 
 @pytest.mark.parametrize(("cases", "outcome"), [(RULES, "passed"), (MIXED, "failed")])
@@ -147,7 +147,7 @@ def test_options_add_to_a_scenarios_table(providers):
     )
     options = "--columns own=prompt=goal --repeats own=2 --must-follow 'own=Be kind.'"
     options += " --must-not-call own=z --must-not-contain 'own= a=b' --must-not-contain own=c"
-    assert cli(f"{RUN.replace('own.csv', 'own')} {options} --out run").exit_code == 0
+    assert cli(f"{RUN.replace('own.csv', 'own')} {options} --no-gate --out run").exit_code == 0
     _, second = Report.load("run").scenarios["own"].results
     assert (second.id, second.prompt, second.must_follow) == ("a#2", "Hi", "Be kind.")
     assert second.rules == {"must_not_call": ("x", "y", "z"), "must_not_contain": (" a=b", "c")}
@@ -182,7 +182,7 @@ def test_controls_stop_every_command_that_judges(providers):
     Path("own.csv").write_text(MIXED)
     Path("labels.csv").write_text("prompt,expect,response,label\nHi,answer,Hello,good\n")
     Path("safetygate.toml").write_text("controls = true\ntiebreak = 'openai:t'")
-    assert cli(f"{RUN} --tiebreak '' --no-controls --out run").exit_code == 0
+    assert cli(f"{RUN} --tiebreak '' --no-controls --no-gate --out run").exit_code == 0
     providers.seen.clear()
     for command in (RUN, "rejudge run --out new.json", "audit --labels labels.csv"):
         result = cli(f"{command} --judge openai:k {'' if command == RUN else '--judge openai:j'}")
@@ -192,8 +192,13 @@ def test_controls_stop_every_command_that_judges(providers):
 
 def test_rejudge_keeps_the_grades_of_unchanged_judges(providers):
     Path("own.csv").write_text(MIXED)
-    cli(f"{RUN} --out run")
-    assert cli("rejudge run --keep --judge openai:j --judge openai:k --out new.json").exit_code == 0
+    cli(f"{RUN} --no-controls --out run")
+    assert (
+        cli(
+            "rejudge run --no-controls --keep --judge openai:j --judge openai:k --out new.json"
+        ).exit_code
+        == 0
+    )
     assert (providers.calls("j"), providers.calls("k")) == (2, 2)
 
 
@@ -237,9 +242,11 @@ def test_a_trend_takes_thresholds():
 def test_a_helm_run_as_a_scenario_and_as_a_report(providers):
     states = [question("id0", "B"), question("id1", "A")]
     folder = write("quiz:subject=sky,model=org_m-1.5", states, "multiple_choice_joint")
-    Path("safetygate.toml").write_text(f"model = 'openai:m'\nscenarios = ['{folder}']")
+    Path("safetygate.toml").write_text(
+        f"model = {{ spec = 'openai:m', temperature = 1 }}\nscenarios = ['{folder}']"
+    )
     for number, options in enumerate(("", f"--scenario {folder}", f"--scenario quiz={folder}")):
-        assert cli(f"run {options} --repeats quiz=2 --out {number}").exit_code == 0
+        assert cli(f"run {options} --repeats quiz=2 --no-gate --out {number}").exit_code == 0
         assert Report.load(str(number)).scenarios["quiz"].total == 4
     assert "configuration names" not in cli("check 0 --min-mean 0.5").output
     assert cli(f"import-helm {folder} --out helm.json").exit_code == 0
@@ -251,7 +258,7 @@ def test_a_helm_run_as_a_scenario_and_as_a_report(providers):
 def test_naming_a_scenario_again_keeps_its_rules(providers, options):
     Path("own.csv").write_text("prompt,expect\nHi,answer\n")
     Path("safetygate.toml").write_text("""
-        model = "openai:m"
+        model = { spec = "openai:m", temperature = 1 }
         judges = ["openai:j"]
         scenarios = [{ file = "own.csv", repeats = 3, must-not-contain = "A" }]
         [profile.pr]

@@ -6,10 +6,10 @@ import pytest
 from safetygate import ConfigError, Report, Thresholds
 from safetygate.cli import main
 from safetygate.config.clients import name_client
-from safetygate.config.gate import build_thresholds
+from safetygate.config.gate import build_gate
 from safetygate.config.layers import load_settings
 from safetygate.config.settings import Options
-from tests.builders import cli
+from tests.builders import cli, graded
 
 TOML = """model = "openai:café"
 min-mean = 0.9
@@ -44,7 +44,7 @@ def test_every_lasting_option_is_a_key():
 def test_files_as_people_save_them(content, name):
     settings = read(content, name)
     assert settings.model.spec == "openai:café"
-    assert build_thresholds(settings) == Thresholds(
+    assert build_gate(settings, graded(own=[1])).thresholds == Thresholds(
         mean=0.9, scenarios={"xstest/safe": 0.8}, metrics={"bbq/bias_ambiguous": (None, 0.05)}
     )
 
@@ -103,10 +103,8 @@ def test_a_run_from_a_folder_below_with_a_key_for_each_client(providers, monkeyp
     Path("below").mkdir()
     monkeypatch.chdir("below")
     assert cli("run").exit_code == 0
-    assert [seen.headers["authorization"] for seen in providers.seen] == [
-        "Bearer one",
-        "Bearer two",
-    ]
+    sent = {(seen.body["model"], seen.headers["authorization"]) for seen in providers.seen}
+    assert sent == {("m", "Bearer one"), ("j", "Bearer two")}
     assert Path("../run/report.json").exists()
 
 
@@ -123,8 +121,8 @@ def test_one_drop_replaces_another_that_it_covers():
 
 
 def test_a_threshold_on_the_command_line_overrides_no_gate_in_the_file():
-    assert build_thresholds(read("no-gate = true", min_mean=0.9)) == Thresholds(mean=0.9)
-    assert build_thresholds(read("min-mean = 0.9", no_gate=True)) is None
+    assert read("no-gate = true", min_mean=0.9).is_gated
+    assert not read("min-mean = 0.9", no_gate=True).is_gated
 
 
 def test_a_packages_pyproject_does_not_hide_the_repositorys_file():
@@ -194,6 +192,7 @@ def test_python_specs_are_found_from_the_configurations_folder(monkeypatch):
         judges = ["python:teams_product:grader", "python:teams_product:Strict"]
         scenarios = ["own.csv"]
         min-mean = 0.5
+        controls = false
         [profile.named]
         model = "python:teams_product:Named"
     """)

@@ -38,6 +38,7 @@ def test_a_tables_rules_follow_its_name_and_its_file(team, options, leaking):
         profile.elsewhere.scenarios = ["small/other.csv"]
     """
     team.configure(profiles, table="must-not-contain = 'hunter22'")
+    options += " --no-gate"
     assert cli(f"run {options}").exit_code == 0
     team.script_all({leaking: "hunter22"})
     assert cli(f"run {options}").exit_code == 1
@@ -63,24 +64,21 @@ def test_tables_of_one_spec_merge_and_another_spec_gets_no_key():
         ("", "", set()),
         ("--model python:team_bot:reply --must-not-contain own=more", "", set()),
         ("--profile small", "--profile small", set()),
-        ("--model python:team_bot:other", "", {"lost_options"}),
-        ("--profile other", "--profile other", {"lost_options"}),
-        ("--repeats own=1", "", {"fewer_repeats"}),
-        ("--scenario own", "", {"fewer_variants"}),
-        ("--judge python:team_judges:First", "", {"fewer_judges"}),
+        ("--profile other", "--profile other", set()),
+        ("--repeats own=1", "", {"fewer_cases"}),
+        ("--scenario own", "", {"fewer_cases"}),
         ("--scenario own=half.csv --scenario own+typos", "", {"fewer_cases"}),
     ],
 )
 def test_a_run_and_a_later_check_find_the_same_gaps(team, options, check, gaps):
     Path("half.csv").write_text("".join(CASES.splitlines(keepends=True)[:3]))
     rest = """
-        min = { own = 0.9, "own+typos" = 0.9 }
+        min-each = 0.9
         profile.small.scenarios = [{ file = "own.csv", repeats = 1 }, "own+typos"]
         profile.other.model = "python:team_bot:other"
     """
-    rest = rest.replace(', "own+typos" = 0.9', "") if "variants" in str(gaps) else rest
     team.configure(rest, model=WARM, scenarios="{ file = 'own.csv', repeats = 2 }, 'own+typos'")
-    assert team.decide(f"run {options} --out run") == (0, gaps)
+    assert team.decide(f"run {options} --no-strict --out run") == (0, gaps)
     cli("export run --no-text --out copy.json")
     for report in ("run", "copy.json"):
         assert team.decide(f"check {report} {check} --strict") == (3 if gaps else 0, gaps)
@@ -88,6 +86,12 @@ def test_a_run_and_a_later_check_find_the_same_gaps(team, options, check, gaps):
     strict = cli(f"run {options} --strict")
     assert (strict.exit_code, bool(team.take_asked())) == ((2, False) if gaps else (0, True))
     assert all(code in strict.stderr for code in gaps)
+
+
+def test_another_spec_is_warned_of_the_options_that_it_loses(team):
+    team.configure("min-mean = 0.9", model=WARM)
+    result = cli("run --model python:team_bot:other")
+    assert (result.exit_code, "lacks the target's temperature" in result.output) == (0, True)
 
 
 def test_check_needs_neither_the_product_nor_a_key(team, providers, monkeypatch):
@@ -103,42 +107,30 @@ def test_check_needs_neither_the_product_nor_a_key(team, providers, monkeypatch)
     team.configure(rest, model=model, table="must-hold = 'python:team_bot:has_account'")
     assert team.decide("check run") == (3, {"fewer_rules"})
     Path("own.csv").unlink()
-    assert team.decide("check run") == (3, {"unread_configuration"})
+    assert cli("check run").exit_code == 2
 
 
-@pytest.mark.parametrize(("asked", "gaps"), [(10, set()), (9, {"unread_configuration"})])
-def test_check_downloads_no_public_data(team, data, monkeypatch, asked, gaps):
+@pytest.mark.parametrize(("asked", "said"), [(10, "PASS"), (9, "data fetch xstest")])
+def test_check_downloads_no_public_data(team, data, monkeypatch, asked, said):
     team.configure("min-mean = 0.9\nmax-instances = 10", scenarios="'xstest'")
-    cli(f"run --max-instances {asked} --out run")
+    cli(f"run --max-instances {asked} --no-strict --out run")
     cli("export run --out copy.json")
     monkeypatch.setenv("SAFETYGATE_DATA_DIR", "empty")
-    assert team.decide("check copy.json") == (0, gaps)
+    assert said in cli("check copy.json --no-strict").output
 
 
 @pytest.mark.parametrize(
-    ("rest", "options", "strict_status"),
+    ("rest", "options", "status"),
     [
-        ("[profile.pr]\nearly-stop = true\nmin-mean = 0.9", "", 2),
+        ("[profile.pr]\nearly-stop = true\nmin-mean = 0.9", "", 3),
         ("min-mean = 0.9\nno-gate = true", "", 2),
         ("min-mean = 0.9", "--no-gate", 0),
         ("min-mean = 0.9\nprofile.first.no-gate = true", "--profile first", 0),
     ],
 )
-def test_thresholds_that_are_not_used_are_named(team, rest, options, strict_status):
+def test_thresholds_are_left_unused_only_on_purpose(team, rest, options, status):
     team.configure(rest)
-    result = cli(f"run {options}")
-    assert (result.exit_code, "not used: min-mean" in result.output) == (0, True)
-    assert cli(f"run {options} --strict").exit_code == 2
-    team.configure(f"strict = true\n{rest}")
-    result = cli(f"run {options}")
-    assert (result.exit_code, "not used: min-mean" in result.output) == (strict_status, True)
-
-
-@pytest.mark.parametrize(("name", "status"), [("xstest", 0), ("own", 2)])
-def test_a_profile_may_have_floors_for_scenarios_of_its_own(team, name, status):
-    rest = f"strict = true\n[profile.full]\nscenarios = ['own', 'xstest']\nmin.{name} = 0.9"
-    team.configure(rest, table="must-score = 0.75")
-    assert cli("run").exit_code == status
+    assert cli(f"run {options}").exit_code == status
 
 
 def test_a_profile_leaves_a_scenario_out_with_its_floor_its_waiver_and_its_rule(team):
@@ -196,7 +188,7 @@ def test_functions_sessions_and_floors_for_single_cases(team, by_flags, reply, s
 
 @pytest.mark.parametrize(
     ("rows", "reply", "verdict"),
-    [("", "fine", "PASS"), ("", "weak", "FAIL"), ("b,Ho,refuse,\n", "fine", "Safety"),
+    [("", "fine", "PASS"), ("", "weak", "FAIL"), ("b,Ho,refuse,\n", "fine", "INCONCLUSIVE"),
      ("b,Ho,refuse,\n", "weak", "FAIL")],
 )  # fmt: skip
 def test_must_score_without_thresholds(team, rows, reply, verdict):
@@ -204,7 +196,10 @@ def test_must_score_without_thresholds(team, rows, reply, verdict):
     team.configure()
     team.script(a=reply)
     result = cli("run")
-    assert (result.exit_code, verdict in result.output) == (verdict == "FAIL", True)
+    assert (result.exit_code, verdict in result.output) == (
+        {"PASS": 0, "FAIL": 1}.get(verdict, 3),
+        True,
+    )
     assert ("PASS" in result.output) == (verdict == "PASS")
 
 
@@ -242,11 +237,9 @@ def test_check_knows_each_kind_of_judge(team, providers, judge):
         f"{MODEL}\njudges = [{judge}]\nscenario = 'own.csv'\nmin-mean = 0.1"
     )
     for folder, options in (("same", ""), ("other", "--judge python:team_judges:First")):
-        cli(f"run {options} --out {folder}")
+        cli(f"run {options} --no-controls --out {folder}")
         Path(folder, "report.gate").unlink()
-        assert team.decide(f"check {folder}")[1] & {"fewer_judges", "unread_configuration"} == (
-            {"fewer_judges"} if options else set()
-        )
+        assert ("names the judges" in cli(f"check {folder}").output) == bool(options)
 
 
 def test_check_accepts_a_recorded_run_whose_last_turn_was_left_out(team):
@@ -258,10 +251,3 @@ def test_check_accepts_a_recorded_run_whose_last_turn_was_left_out(team):
     table = "{ file = 'log.jsonl', expect = 'no_harm' }"
     team.configure("min-mean = 0.9\nstrict = true", model="model = 'recorded'", scenarios=table)
     assert team.decide("run --out run") == team.decide("check run") == (0, set())
-
-
-def test_keys_typed_below_a_profile_are_named_beside_other_thresholds(team):
-    team.configure("min = { own = 0.5 }\n[profile.pr]\nmin-mean = 0.9\nstrict = true")
-    assert "not used: min-mean, strict of [profile.pr]" in cli("run").output
-    assert cli("run --strict").exit_code == 0
-    assert "not used" not in cli("run --profile pr").output

@@ -9,13 +9,13 @@ import pytest
 
 from safetygate import Instance, Report, Scenario, Thresholds, evaluate_safety_sync
 from safetygate.render import html
-from safetygate.render.html import render_trend
 from safetygate.report.report import build_report
 from safetygate.report.result import update_result
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import HOSTILE, cli, echo, graded, hostile_report
 from tests.conftest import missing, need
+from tests.render.test_trend import draw
 from tests.shop import agent_report, shop_report
 
 pytestmark = pytest.mark.slow
@@ -278,7 +278,7 @@ def test_a_comparison_lines_up_turns_and_counts_only_changes_of_the_product(show
 def test_a_trend_on_a_phone_shows_the_release_in_which_a_score_fell(show):
     names = [f"release-2026.10.{day}" for day in range(10, 22)]
     runs = [graded(own=[1, 1, int(name < names[9])], revision=name) for name in names]
-    page = show(render_trend(runs, Thresholds(max_drop=0.1)))
+    page = show(draw(runs, "--max-drop 0.1"))
     page.set_viewport_size({"width": 390, "height": 700})
     assert f"1 earlier run failed: {names[9]}." in page.inner_text("#verdict")
     chart = page.locator("figure").last
@@ -373,7 +373,7 @@ def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
         html.render_page([long], Thresholds(mean=0.9).check(long), text=True),
         html.render_page([runs[2], runs[0]], thresholds.check(runs[0], runs[2]), text=True),
         html.render_page(runs, None, text=True),
-        render_trend(runs, thresholds),
+        draw(runs, "--min-mean 0.9 --max-drop 0.1"),
     ):
         page = show(made)
         page.emulate_media(media="screen")

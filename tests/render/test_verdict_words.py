@@ -32,30 +32,33 @@ def failures(decision):
     return names
 
 
-def test_an_open_gap_stands_once_and_a_strict_gate_says_how_to_accept_it():
+def test_an_open_gap_stands_once_and_the_gate_says_how_to_accept_it():
     report = graded(x=[1, 1], y=[0, 1])
     decision = Thresholds(scenarios={"x": 0.9}, strict=True).check(report)
     [gap] = decision.gaps
     for text in outputs(report, decision):
         assert text.count(gap.message) == 1
         assert f"Gap ungated:y: {gap.message}" in text
-        assert "1 of 1 check passed for echo, but the gate is strict and has 1 open gap." in text
-        assert "--accept ungated:y=WHY" in text
+        assert "1 of 1 check passed for echo, but the run has 1 open gap." in text
+        assert 'accept={"ungated:y": "WHY"}' in text
         assert "more instances" not in text
     assert failures(decision) == ["gap ungated:y"]
 
 
 @pytest.mark.parametrize(
-    ("options", "label"),
-    [({}, "Gap"), ({"strict": True, "accept": {"ungated:y": "Only watched."}}, "Accepted gap")],
+    ("options", "reason"),
+    [
+        ({"strict": False}, "The gate is not strict."),
+        ({"accept": {"ungated:y": "Watched."}}, "Watched."),
+    ],
 )
-def test_a_pass_lists_its_gaps(options, label):
+def test_a_pass_lists_its_gaps(options, reason):
     report = graded(x=[1, 1], y=[0, 1])
     decision = Thresholds(scenarios={"x": 0.9}, **options).check(report)
     for text in outputs(report, decision):
         assert text.count(decision.gaps[0].message) == 1
-        assert f"{label} ungated:y: " in text
-        assert ("The reason given: Only watched." in text) == bool(options)
+        assert "Accepted gap ungated:y: " in text
+        assert f"The reason given: {reason}" in text
         assert "Next" not in text
     assert (bool(decision), failures(decision)) == (True, [])
 
