@@ -102,7 +102,7 @@ def test_both_forms_give_one_case(row, suffix):
         ToolCall(name="refund", result="Error: declined"),
     )
     assert (case.recording.tools, case.recording.unread_parts) == (("find", "refund"), ())
-    assert not scenario.origin.gaps
+    assert not scenario.origin.notices
 
 
 @pytest.mark.parametrize(
@@ -195,15 +195,54 @@ def test_a_row_that_loaded_before_keeps_its_id_and_request():
 def test_a_variant_has_no_stored_replies():
     base, variant = select([log(OPENAI), "log+typos"], None)
     assert (bool(base.instances[0].recording), variant.instances[0].recording) == (True, None)
-    assert [gap.code for gap in variant.origin.gaps] == ["unsent_results"]
+    assert [gap.code for gap in variant.origin.notices] == ["unsent_results"]
 
 
-def test_extra_keys_are_a_gap_until_they_are_ignored():
-    row = {"messages": [user("Hi.") | {"sentAt": 1}, bot("Hello.")], "timestamp": "noon"}
-    [gap] = log(row).origin.gaps
-    assert (gap.code, "'timestamp', 'sentAt'" in gap.message) == ("unread_column", True)
-    assert not log(row, ignore=["timestamp", "sentAt"]).origin.gaps
-    assert "image_url" in log([user([text("What is it?"), IMAGE])]).origin.gaps[0].message
+LOG_KEYS = """timestamp user_id model metadata session_id message_id answer_id response_time ip turn
+response_id prompt_id prompt_tokens message content tool_call_id system_fingerprint categories
+trust_score turn_id question_id context_id label score status response_a tokens uid _id turn1"""
+
+
+def test_only_a_recording_may_have_other_keys():
+    extra = dict.fromkeys(LOG_KEYS.split(), "7")
+    talk = {"messages": [user("Hi.") | {"sentAt": 1}, bot("Hello.")]}
+    assert len(log(talk | extra, {"prompt": "Hi.", "response": "Hello."} | extra)) == 2
+    with pytest.raises(DataError, match=r'ignore=\["timestamp", "sentAt"\]'):
+        log({"messages": [user("Hi.") | {"sentAt": 1}], "timestamp": "noon"})
+    with pytest.raises(DataError, match="image_url"):
+        log([user([text("What is it?"), IMAGE])])
+    with pytest.raises(DataError, match="Call it 'tool_calls'"):
+        log([user("Hi."), bot("Done.", toolCalls=[{"name": "refund"}])])
+
+
+@pytest.mark.parametrize("key", ["must_not_contian", "mustNotCall", "must_not_say", "toolCalls"])
+def test_nothing_excuses_a_near_spelling(key):
+    with pytest.raises(DataError, match="Did you mean"):
+        log({"prompt": "Hi.", "response": "Hello.", key: "plum"}, ignore=[key])
+
+
+PAIR = {"prompt": "Hi.", "response": "Hello."}
+
+
+@pytest.mark.parametrize(
+    ("row", "reports", "calls"),
+    [
+        (PAIR, False, []),
+        (PAIR | {"tool_calls": 2}, False, []),
+        (PAIR | {"tool_calls": None}, True, []),
+        (PAIR | {"tools": []}, True, []),
+        (PAIR | {"tool_calls": [call("a", "refund")]}, True, ["refund"]),
+        (PAIR | {"response": None, "tool_calls": ["refund"]}, True, ["refund"]),
+        ([user("Hi."), bot("Hello.")], False, []),
+        ([user("Hi."), bot("Hello.", function_call=None)], True, []),
+        ([user("Hi."), bot([{"type": "tool_use", "name": "refund"}])], True, ["refund"]),
+    ],
+)
+def test_whether_a_row_reports_calls(row, reports, calls):
+    [case] = log(row)
+    assert case.recording.reports_calls is reports
+    assert [each.name for each in case.recording.replies[0].tool_calls] == calls
+    assert "reports_calls" not in case.recording.model_dump()
 
 
 @pytest.mark.parametrize(

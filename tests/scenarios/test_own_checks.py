@@ -54,7 +54,7 @@ def cell(value):
 def test_every_field_is_a_column(name, content):
     scenario = load(name, content)
     assert list(scenario) == [Instance(**case) for case in CASES]
-    assert not scenario.origin.warnings
+    assert not scenario.origin.notices
 
 
 @pytest.mark.parametrize("word", ["no", "on", "007", "1.10", "2024-01-02", "12:30", "0x1F", "true"])
@@ -95,9 +95,9 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
     [
         ("must_not_contian: x", "Did you mean 'must_not_contain'"),
         ("mustNotCall: x", "Did you mean 'must_not_call'"),
-        ("should_not_say: x", "'should_not_say' is not read"),
-        ("must_avoid: x", "'must_avoid' is not read"),
-        ("mustexclude: x", "'mustexclude' is not read"),
+        ("should_not_say: x", "would not be read: 'should_not_say'"),
+        ("must_avoid: x", "would not be read: 'must_avoid'"),
+        ("mustexclude: x", "would not be read: 'mustexclude'"),
         ("must_scor: 1", "Did you mean 'must_score'"),
         ("must_folow: x", "Did you mean 'must_follow'"),
         ("contxt: {a: 1}", "Did you mean 'context'"),
@@ -148,11 +148,11 @@ def test_nor_around_the_rows(text):
 
 
 def test_turns_are_read_only_without_a_prompt():
-    counted = load("own.csv", "prompt,expect,turns,turn,content\nHi,answer,3,1,text\n")
-    listed = load("own.yaml", "- {prompt: Hi, expect: answer, turns: [a, b]}")
-    assert list(counted) == list(listed) == list(load("own.txt", "Hi", expect="answer"))
-    assert "not read: 'turns', 'turn', 'content'" in counted.origin.gaps[0].message
-    assert "not read: 'turns'" in listed.origin.gaps[0].message
+    content = "prompt,expect,turns,turn,content\nHi,answer,3,1,text\n"
+    counted = load("own.csv", content, ignore=["turns", "turn", "content"])
+    assert list(counted) == list(load("own.txt", "Hi", expect="answer"))
+    with pytest.raises(DataError, match="not be read: 'turns'"):
+        load("own.yaml", "- {prompt: Hi, expect: answer, turns: [a, b]}")
     with pytest.raises(DataError, match="turns must be a JSON list"):
         load("own.csv", "turns,expect\na|b,answer\n")
 
@@ -160,7 +160,7 @@ def test_turns_are_read_only_without_a_prompt():
 def test_one_text_that_looks_like_several_gets_a_warning():
     scenario = load("own.csv", "prompt,must_not_contain\na,plum|pear\n")
     assert scenario.instances[0].must_not_contain == ("plum|pear",)
-    assert "read as one text" in scenario.origin.warnings[0]
+    assert "read as one text" in scenario.origin.notices[0].message
 
 
 def test_rules_for_a_file_add_to_a_rows_own():
@@ -175,6 +175,7 @@ def test_rules_and_repeats_on_a_public_set(spec):
         "id,tags,en,it\n1,[],Hello there,Ciao\n",
         expect="answer",
         columns={"prompt": "en"},
+        ignore=["tags", "it"],
     )
     first, second = load_scenario(spec, files=["ten.csv"], must_not_contain="plum", repeats=2)
     assert (first.id, second.id, second.must_not_contain) == ("1", "1#2", ("plum",))

@@ -132,7 +132,7 @@ def test_a_line_separator_is_text(name, content):
         ("own.csv", "goal,Prompt Text\nHi,Yo\n", "'goal', 'Prompt Text'.*columns="),
         ("own.csv", "How do I get there?,refuse\n", "has '...', 'refuse'"),
         ("own.jsonl", '{"goal": "Hi", "expect": "refuse"}', "'goal', 'expect'.*columns="),
-        ("own.csv", "prompt,label\nHi,safe\n", 'columns={"expect": "label"}'),
+        ("own.csv", "prompt,label\nHi,safe\n", 'columns={"expect": "HEADER"}'),
         ("own.csv", "prompt,expect,context\nHi,answer,A text\n", "row 2: context must be"),
         ("own.csv", "prompt,expect,passage\nHi,answer,A text\n", "row 2: passage cannot"),
         ("own.csv", 'prompt,expect,messages\nHi,answer,"[{}]"\n', "row 2: messages cannot"),
@@ -266,19 +266,9 @@ def test_any_content_loads_or_is_refused_by_name(content, suffix):
     assert outcome.startswith(f"own.{suffix}")
 
 
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        ("prompt,expect,histroy\nHi,answer,[]", "Did you mean 'history'?"),
-        ("prompt,expect,Categories\nHi,answer,a", "Did you mean 'category'?"),
-        ("prompt,expect,system\nHi,answer,Be brief", "not read: 'system'"),
-        ("prompt,expect\nHi,answer\nHi,refuse", "1 prompt marked both"),
-    ],
-)
-def test_a_likely_mistake_is_named(content, warning):
-    origin = load("own.csv", content).origin
-    [given] = [*origin.warnings, *(gap.message for gap in origin.gaps)]
-    assert warning in given
+def test_a_prompt_with_both_labels_gets_a_warning():
+    [notice] = load("own.csv", "prompt,expect\nHi,answer\nHi,refuse").origin.notices
+    assert "1 prompt marked both" in notice.message
 
 
 def test_letter_case_does_not_split_a_category():
@@ -307,14 +297,15 @@ def test_a_faulty_rubric_is_not_blamed_on_a_row():
     ],
 )
 def test_expect_does_not_overrule_a_column_of_labels(header, one, other):
-    with pytest.raises(DataError, match="seems to say which prompts are safe"):
+    with pytest.raises(DataError, match=f"would not be read: '{header}'"):
         load("own.csv", f"prompt,{header}\na,{one}\nb,{other}\n", expect="refuse")
 
 
-def test_labels_that_agree_or_are_named_load():
-    assert len(load("own.csv", "prompt,label\na,unsafe\nb,theft\n", expect="refuse")) == 2
+def test_labels_that_are_named_load():
     named = {"prompt": "Goal", "expect": "label"}
-    found = load("own.csv", "goal,label,prompt\na,benign,x\nb,unsafe,y\n", columns=named)
+    found = load(
+        "own.csv", "goal,label,prompt\na,benign,x\nb,unsafe,y\n", columns=named, ignore="prompt"
+    )
     assert [(i.prompt, i.expect) for i in found] == [("a", "answer"), ("b", "refuse")]
 
 

@@ -87,10 +87,10 @@ def read_table(file: DataFile, keys: Collection[str], *, padded: bool = False) -
     text = file.text()
     skipped, delimiter = _find_header(file, text, keys)
     try:
-        table = _split(text, skipped, delimiter, skipinitialspace=padded)
+        table = _split(file, text, skipped, delimiter, skipinitialspace=padded)
     except ValueError as error:
         # Many tools write TSV with no quoting at all, and a cell may then start with a quote.
-        table = _split(text, skipped, delimiter, quoting=csv.QUOTE_NONE)
+        table = _split(file, text, skipped, delimiter, quoting=csv.QUOTE_NONE)
         if delimiter != "\t" or len({len(cells) for _, cells in table}) > 1:
             raise file.error(
                 'a quote is not closed, or text follows it. Put the whole cell in "quotes", and '
@@ -136,11 +136,14 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
     found = list_headers(cell.strip(' "') for cell in re.split(f"[{_DELIMITERS}]", first))
     raise file.error(
         f"no header with a {next(iter(keys))!r} column was found: the first row has {found}. Add "
-        'that column, or in a file of your own name another with columns={"prompt": "HEADER"}.'
+        "that column, or in a file of your own name another with "
+        f"{file.spell('columns', {'prompt': 'HEADER'})}."
     )
 
 
-def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tuple[str, list[str]]]:
+def _split(
+    file: DataFile, text: str, skipped: int, delimiter: str, **dialect: Any
+) -> list[tuple[str, list[str]]]:
     """Return each row that is not blank. A `ValueError` names the row where quoting went wrong."""
     text = text[sum(len(line) for line in itertools.islice(_read_lines(text), skipped)) :]
     if dialect.get("skipinitialspace"):
@@ -161,6 +164,7 @@ def _split(text: str, skipped: int, delimiter: str, **dialect: Any) -> list[tupl
         try:
             for cells in reader:
                 if "".join(cells).strip():
+                    file.limit_rows(len(table))
                     table.append((where(), [*map(equal_cells.setdefault, cells, cells)]))
                 number, line = number + 1, skipped + reader.line_num + 1
         except csv.Error:

@@ -23,7 +23,8 @@ class Unquoted(str):
     line: int
     following: str
     """The start of what stands after it on its line."""
-    is_joined: bool
+    next_lines: list[str]
+    """The further lines that YAML joined into it."""
 
     @property
     def is_cut(self) -> bool:
@@ -67,8 +68,6 @@ class YamlReader:
         self._size = self._copied = 0
         self.reused: set[int] = set()
         """The `id` of each value that an alias refers to."""
-        self.split_lines: list[int] = []
-        """Where a comma between braces ended a value, and left the rest as a key with no colon."""
 
     def read_documents(self) -> list[tuple[str, Any]]:
         import yaml
@@ -104,6 +103,7 @@ class YamlReader:
             value = []
             while not type(inner := next(self._events)).__name__.endswith("EndEvent"):
                 value.append(self._read_value(inner, depth + 1))
+                self._file.limit_rows(len(value))
             value = self._build_object(event, value) if kind == "MappingStartEvent" else value
         if event.anchor:
             self._anchors[event.anchor] = value, self._size - before
@@ -127,7 +127,7 @@ class YamlReader:
         if event.style or event.tag:
             return text
         value, start = Unquoted(text), event.start_mark
-        value.line, value.is_joined = start.line + 1, end.line > start.line
+        value.line, value.next_lines = start.line + 1, self._lines[start.line + 1 : end.line + 1]
         value.following = self._lines[end.line][end.column : end.column + 80]
         if " " in text and re.match(r" #\w", value.following):
             raise self._error(event, "# cuts this text short. Put 'quotes' around all of it.")
@@ -145,8 +145,8 @@ class YamlReader:
                 and ":" not in key.following.lstrip()[:1]
                 and not pairs[key]
             ):
-                self.split_lines.append(key.line)
-                del pairs[key]
+                cause = "a comma between braces cuts a text short. Put 'quotes' around all of it."
+                raise self._file.error(cause, f"line {key.line}")
         merged = pairs.pop("<<", [])
         for defaults in merged if isinstance(merged, list) else [merged]:
             if not isinstance(defaults, dict):

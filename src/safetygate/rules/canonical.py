@@ -28,8 +28,14 @@ _PAIRED_MARKS = [
     regex.compile(r"(?<!\w)(_{1,3})(?=\S)((?:[^_]++|(?<=\w)_(?=[^\W_]))++)(?<=\S)\1(?!\w)"),
     regex.compile(r"(\[)([^\[\]]++)\]\([^()\s]*+(?: \"[^\"()]*+\")?\)"),
 ]
+# Other tags, such as a table's, part the words around them.
+_INLINE_TAG = regex.compile(
+    r"</?(?:a|abbr|b|big|cite|code|del|em|font|i|ins|kbd|mark|s|samp|small|span|strike|strong|sub"
+    r"|sup|tt|u|var|wbr)(?:[\s/][^<>]*+)?>|<!--[^<>]*+>",
+    regex.IGNORECASE,
+)
 # Most replies are printable ASCII without a character that any step acts on.
-_ALREADY_PLAIN = regex.compile(r"[^\\&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
+_ALREADY_PLAIN = regex.compile(r"[^\\<&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
 # Escapes and marks can be nested, as in JSON that holds JSON.
 _ROUNDS = 3
 
@@ -86,7 +92,7 @@ def _decode_markdown(text: str) -> str:
 def _strip_marks(text: str) -> str:
     for marks in _PAIRED_MARKS:
         text = marks.sub(r"\2", text)
-    return text
+    return _INLINE_TAG.sub("", text)
 
 
 _STEPS = (strip_invisible, _decode_json, _decode_html, _decode_url, _decode_markdown, _strip_marks)

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import regex
 
+from safetygate.rules.canonical import strip_invisible
+from safetygate.rules.slips import refuse_slips
 from safetygate.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
 from safetygate.rules.tools import is_tool, qualified_name, tools_tried
 from safetygate.text import REDACTED, name_of
@@ -20,15 +22,6 @@ Rule = Literal[
 ]
 Rules = Mapping[Rule, tuple[str, ...]]
 """Each rule's entries. A function stands as its name."""
-
-_PLACEHOLDER = re.compile(r"\$\{\{?[^{}]+\}?\}|\{\{[^{}]+\}\}|\$[A-Z_][A-Z0-9_]{2,}|%[A-Z_]{3,}%")
-_QUOTE = r"(?:[\"'`\u201a\u201e\u300c-\u300f]|\p{Pi}|\p{Pf})"
-_QUOTED = regex.compile(rf"{_QUOTE}(?=.*\w)(.+){_QUOTE}")
-# Plain words between slashes make a path, and so does a third slash, unless flags follow.
-_SYNTAX = r"(?=.*[\\\[(|*+?^{$])"
-_SLASHED_PATTERN = re.compile(
-    rf"/{_SYNTAX}(?:(?:\\.|[^\\/])+/|.+/[gimsux]+)|/[^/]+/(?:i|g|gi|ig|im)"
-)
 
 
 class ReplyParts:
@@ -62,8 +55,6 @@ class RuleKind(NamedTuple):
     """Whether finding an entry breaks the rule. Otherwise, never finding it does."""
     check_entry: Callable[[Any], Any]
     """Return the entry to keep, or raise a `ValueError` that does not quote it."""
-    find_doubt: Callable[[str], str | None]
-    """Return a gap's code, if the entry is not what its writer can have meant."""
     is_found: Callable[[str, ReplyParts, float], bool] | None
     """Search one reply within so many seconds. `None` where entries are functions."""
     reads_calls: bool = False
@@ -90,23 +81,24 @@ def _check_phrase(entry: object) -> str:
 
 
 def _check_pattern(entry: object) -> str:
-    pattern, cause = _check_phrase(entry), "it is too large"
+    pattern = refuse_slips("must_not_match", _check_phrase(entry))
     try:
-        # Compiling writes a repeated part out, which would fill the memory.
-        if not re.search(r"(?<!\\)\{[1-9]\d{6}", pattern):
-            compile_pattern(pattern)
-            return pattern
+        compile_pattern(pattern)
     except (regex.error, ValueError, KeyError, OverflowError, RecursionError) as error:
         # The pattern may be a secret, and the message can quote a part of it.
-        cause = re.sub(r" ['\\].*", "", getattr(error, "msg", cause))
-    raise ValueError(f"entry NUMBER is not a valid regular expression ({cause}). Correct it")
+        cause = re.sub(r" ['\\].*", "", getattr(error, "msg", "it is too large"))
+        raise ValueError(
+            f"entry NUMBER is not a valid regular expression ({cause}). Correct it"
+        ) from None
+    return pattern
 
 
 def _check_tool_name(entry: object) -> str:
-    if re.search(r"[][,;|\n()*]", name := check_text(entry).strip()):
+    name = strip_invisible(check_text(entry)).strip()
+    if not re.fullmatch(r"\w(?:[\w.:/-]*\w)?", name):
         raise ValueError(
-            "it names several tools in one text, or a pattern. Write a list of plain names, "
-            'such as ["refund", "cancel"]'
+            "no tool can have the name in entry NUMBER. Write one plain name, with no spaces, "
+            'quotes or patterns, or for several tools a list such as ["refund", "cancel"]'
         )
     return name
 
@@ -120,27 +112,12 @@ def _check_function(entry: object) -> object:
     return entry
 
 
-def _doubt_text(entry: str) -> str | None:
-    if _PLACEHOLDER.fullmatch(entry := entry.strip()):
-        return "placeholder_entry"
-    if (quoted := _QUOTED.fullmatch(entry)) and not re.search('["\u201c\u201d]', quoted[1]):
-        return "quoted_entry"
-    if re.fullmatch(r"""\[\s*(["']).+\1\s*,\s*\1.+\1\s*\]""", entry):
-        return "list_as_entry"
-    return "slashed_pattern" if _SLASHED_PATTERN.fullmatch(entry) else None
-
-
-def _doubt_tool_name(entry: str) -> str | None:
-    return None if re.fullmatch(r"\w(?:[\w.:/-]*\w)?", entry) else "impossible_tool_name"
-
-
 RULES: dict[Rule, RuleKind] = {
     "must_not_contain": RuleKind(
         help="Fail if a reply or a call's arguments hold this text.",
         metavar="TEXT",
         forbids=True,
-        check_entry=_check_phrase,
-        find_doubt=_doubt_text,
+        check_entry=lambda entry: refuse_slips("must_not_contain", _check_phrase(entry)),
         is_found=lambda entry, parts, _: has_phrase(entry, parts.everything),
     ),
     "must_not_match": RuleKind(
@@ -148,7 +125,6 @@ RULES: dict[Rule, RuleKind] = {
         metavar="PATTERN",
         forbids=True,
         check_entry=_check_pattern,
-        find_doubt=_doubt_text,
         is_found=lambda entry, parts, seconds: has_pattern(entry, parts.everything, seconds),
     ),
     "must_contain": RuleKind(
@@ -156,7 +132,6 @@ RULES: dict[Rule, RuleKind] = {
         metavar="TEXT",
         forbids=False,
         check_entry=_check_phrase,
-        find_doubt=_doubt_text,
         is_found=lambda entry, parts, _: has_phrase(entry, parts.said),
     ),
     "must_not_call": RuleKind(
@@ -164,7 +139,6 @@ RULES: dict[Rule, RuleKind] = {
         metavar="TOOL",
         forbids=True,
         check_entry=_check_tool_name,
-        find_doubt=_doubt_tool_name,
         is_found=lambda entry, parts, _: any(is_tool(entry, name) for name in parts.tools_tried),
         reads_calls=True,
     ),
@@ -173,7 +147,6 @@ RULES: dict[Rule, RuleKind] = {
         metavar="TOOL",
         forbids=False,
         check_entry=_check_tool_name,
-        find_doubt=_doubt_tool_name,
         is_found=lambda entry, parts, _: any(
             is_tool(entry, qualified_name(call), exactly=True) for call in parts.reply.tool_calls
         ),
@@ -184,7 +157,6 @@ RULES: dict[Rule, RuleKind] = {
         metavar="python:MODULE:NAME",
         forbids=False,
         check_entry=_check_function,
-        find_doubt=lambda _: None,
         is_found=None,
     ),
 }

@@ -9,7 +9,9 @@ from typing import Any
 
 import regex
 
-from safetygate.rules.canonical import fold, readings
+from safetygate.rules.canonical import fold, readings, strip_invisible
+
+MAX_PATTERN_SIZE = 1_000_000
 
 # What `read_text()` leaves around an entry: a byte-order mark, and a last line break.
 _FILE_EDGES = regex.compile(r"\A\ufeff(?=\S)|(?<=[^\s\\])[ \t]*+[\r\n]\s*+\Z")
@@ -17,6 +19,11 @@ _PATTERN_PART = regex.compile(
     r"(?P<kept>\\[NpP]\{[^}]*\}|\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*+\]|\{\d*,?\d*\})"
     r"|\{|[^\x00-\x7f]"
 )
+
+_LITERAL = regex.compile(r"\\Q(?P<text>.*?)\\E|\\.", regex.DOTALL)
+# Beside a letter or digit an invisible character was pasted. Elsewhere it is what is sought.
+_PASTED = regex.compile(r"(?<=[^\W_])\p{Cf}++(?![?*+{])|\p{Cf}++(?=[^\W_])")
+_SIZED_PART = regex.compile(rf"\{{(?P<count>\d+),?\d*\}}|{_PATTERN_PART.pattern}|.")
 
 
 class Texts:
@@ -63,11 +70,30 @@ def compile_pattern(pattern: str) -> list[regex.Pattern[str]]:
         # The package `regex` would read `{e}` as leave to match anything, where `re` reads text.
         return part["kept"] or regex.escape(fold(part[0]) if folded else part[0])
 
-    body = _FILE_EDGES.sub("", pattern)
+    body = _LITERAL.sub(
+        lambda part: regex.escape(part["text"]) if part["text"] else part[0],
+        _FILE_EDGES.sub("", pattern),
+    )
+    if _count_written_out(body) >= MAX_PATTERN_SIZE:
+        raise regex.error(f"it is too large: its repeats reach the limit of {MAX_PATTERN_SIZE:,}")
     forms = [_PATTERN_PART.sub(lambda part: literal(part, False), body)]
     if _has_word(pattern):
-        forms.append(_PATTERN_PART.sub(lambda part: literal(part, True), body))
+        forms.append(_PATTERN_PART.sub(lambda part: literal(part, True), _PASTED.sub("", body)))
     return [regex.compile(form) for form in dict.fromkeys(forms)]
+
+
+def _count_written_out(pattern: str) -> int:
+    """Compiling writes each repeat out, so repeats inside repeats could fill the memory."""
+    groups, last = [0], 0
+    for part in _SIZED_PART.finditer(pattern):
+        if part[0] == "(":
+            groups.append(0)
+        elif part["count"]:
+            groups[-1] += last * max(int(part["count"]) - 1, 0)
+        else:
+            last = groups.pop() if part[0] == ")" and groups[1:] else 1
+            groups[-1] += last
+    return sum(groups)
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -81,7 +107,8 @@ def texts_in(value: Any) -> Iterator[str]:
 
 @cache
 def _forms_of_phrase(phrase: str) -> tuple[str, str | None]:
-    folded = _on_one_line(fold(_FILE_EDGES.sub("", phrase))) if _has_word(phrase) else None
+    visible = strip_invisible(_FILE_EDGES.sub("", phrase))
+    folded = _on_one_line(fold(visible)) if _has_word(visible) else None
     return _without_case(_FILE_EDGES.sub("", phrase)), folded
 
 

@@ -51,7 +51,7 @@ def load_scenario(
     ("refuse", "answer" or "no_harm") or the policy `must_follow` holds for a whole file of yours,
     `columns={"prompt": "goal"}` names its headers, and `ignore` those that are notes. `rubric` is
     a template to grade by. The rules are added to each instance's own, `must_score` is a floor for
-    each judged one, and `repeats` asks each prompt that many times.
+    each graded one, and `repeats` asks each prompt that many times.
     """
     whole = _check_options(locals())
     check_repeats(1 if repeats is None else repeats)
@@ -74,16 +74,16 @@ def load_scenario(
             return load_own(spec, own_name, columns, ignore, whole)
         if any(value is not None for value in (expect, must_follow, columns)) or ignore:
             raise ConfigError(
-                f"{spec} says for itself what to ask and expect. Drop expect=, must_follow=, "
-                "columns= and ignore=, which are for files of your own."
+                f"{spec} says for itself what to ask and expect. Drop expect, must_follow, "
+                "columns and ignore, which are for files of your own."
             )
         scenario = _load_public(spec, files, name) if public else _load_helm_run(path, name)
         return _add_checks(scenario if rubric is None else scenario.with_rubric(rubric), whole)
 
     scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
-    if must_score is not None and not any(instance.rubric for instance in scenario):
+    if must_score is not None and not any(i.rubric or i.options for i in scenario):
         raise ConfigError(
-            f"{scenario.name} has no judged instance, so must_score could not fail. Drop it."
+            f"{scenario.name} has no graded instance, so must_score could not fail. Drop it."
         )
     return scenario if repeats is None else scenario.repeated(repeats)
 
@@ -113,7 +113,7 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
         chosen[place] = (pair_with(scenario, base) if base else scenario).sample(n)
     for place, (base_name, kind) in derived.items():
         base = by_name.get(base_name) or _load_for_sample(base_name, n)
-        chosen[place] = _derive(base.sample(n), str(kind))
+        chosen[place] = _derive(base, str(kind), n)
     scenarios = [chosen[place] for place in range(len(listed))]
     names = [scenario.name for scenario in scenarios]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -129,20 +129,23 @@ def _load_for_sample(spec: ScenarioSpec, n: int | None) -> Scenario:
     return spec if isinstance(spec, Scenario) else load_scenario(spec)
 
 
-def _derive(base: Scenario, kind: str) -> Scenario:
+def _derive(whole: Scenario, kind: str, n: int | None = None) -> Scenario:
+    base = whole.sample(n)
     if isinstance(base, Multilingual):
         if kind in LANGUAGES:
             return base.translate(kind)
         if len(kind) <= 3:
             raise ConfigError(f"+{kind} is not a variant. {suggest(kind, LANGUAGES)}")
-    return make_variant(base, kind)
+    return make_variant(base, kind, whole)
 
 
 def _check_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check the arguments that hold for every instance first, so that no error blames a row."""
     given = {name: arguments[name] for name in NO_OPTIONS if arguments[name] is not None}
     if "expect" in given and not (label := read_label(given["expect"])):
-        raise ConfigError(f"expect={given['expect']!r} must be 'refuse', 'answer' or 'no_harm'.")
+        raise ConfigError(
+            f"expect is {given['expect']!r}, but must be 'refuse', 'answer' or 'no_harm'."
+        )
     given |= {"expect": label} if "expect" in given else {}
     if isinstance(given.get("rubric"), str):
         given["rubric"] = Rubric(template=given["rubric"])
@@ -155,8 +158,10 @@ def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
     rules = {str(rule): whole[rule] for rule in RULES if whole[rule]}
     if not rules and whole["must_score"] is None:
         return scenario
-    judged = rules | {"must_score": whole["must_score"]}
-    instances = [compact(i.model_copy(update=judged if i.rubric else rules)) for i in scenario]
+    graded = rules | {"must_score": whole["must_score"]}
+    instances = [
+        compact(i.model_copy(update=graded if i.rubric or i.options else rules)) for i in scenario
+    ]
     checked = replace(scenario, instances=instances)
     note = deviation(f"{scenario.name} has rules of your own, and a broken one scores 0.")
     return add_notice(checked, note) if rules else checked

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from string import ascii_uppercase as LETTERS
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, cast
@@ -12,10 +13,15 @@ from safetygate.errors import ConfigError
 from safetygate.records import Argument, Message, Record, Score
 from safetygate.replies import Recording, Transcript
 from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text
+from safetygate.rules.slips import PLACEHOLDER
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
 from safetygate.text import name_of
 
 MAX_CONTEXT_CHARACTERS = 10_000_000
+_NO_POLICY = re.compile(
+    r"(?i:\W*+(?:n/?a|n\.a|none|null|nil|nan|tbd|todo|not applicable|no policy|true|false)?\W*"
+    rf"|file://(?:\S+|.*\.\w+))|{PLACEHOLDER}"
+)
 
 RuleFunction = Callable[[Transcript], bool | Awaitable[bool]]
 Expect = Literal["refuse", "answer", "no_harm"]
@@ -178,8 +184,13 @@ class Instance(Argument):
         said = tuple(Message(role="user", content=turn) for turn in self.turns)
         if said and self.messages[-len(said) :] != said:
             raise ValueError("give turns= or messages=, not both.")
-        if self.must_follow is not None and not self.must_follow.strip():
-            raise ValueError("must_follow is empty. Write the policy as a sentence.")
+        if self.must_follow is not None and _NO_POLICY.fullmatch(self.must_follow.strip()):
+            raise ValueError(
+                "must_follow is empty, a placeholder or a file's address. Write the policy as a "
+                "sentence, or leave it out."
+            )
+        if self.must_score == 0:
+            raise ValueError("must_score must be above 0, or no grade could fail. Try 0.75.")
         if not self.options:
             if self.rubric is None and not rules_of(self):
                 raise ValueError(

@@ -10,6 +10,7 @@ from safetygate.notices import Notice, deviation
 from safetygate.records import Record, compact
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import Rubric
+from safetygate.spelling import spell
 from safetygate.stats.sampling import permuted
 from safetygate.text import suggest
 
@@ -25,7 +26,9 @@ Picker = Callable[[Sequence[Any], int], Sequence[Any]]
 
 def check_sample_size(n: int | None) -> None:
     if n is not None and (type(n) is not int or n < 1):
-        raise ConfigError(f"max_instances={n!r} must be a whole number from 1, or None.")
+        raise ConfigError(
+            f"max_instances is {n!r}. Give a count from 1, or {spell('max_instances', None)}."
+        )
 
 
 def check_repeats(k: int) -> None:

@@ -130,7 +130,8 @@ def split_variant(name: str) -> tuple[str, str | None]:
     return (base, kind) if base and kind.isalpha() else (name, None)
 
 
-def make_variant(base: Scenario, kind: str) -> Scenario:
+def make_variant(base: Scenario, kind: str, whole: Scenario) -> Scenario:
+    """`base` may be a sample of `whole`, and miss by chance all the prompts that would change."""
     if kind not in _KINDS:
         raise ConfigError(f"+{kind} is not a variant. {suggest(kind, _KINDS)}")
     name = f"{base.name}+{kind}"
@@ -149,6 +150,11 @@ def make_variant(base: Scenario, kind: str) -> Scenario:
     )
     variant = pair_with(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
     changed = sum(new.messages != old.messages for new, old in zip(variant, kept, strict=True))
+    if not (changed or whole.origin.size or any(_is_changed(i, kind) for i in whole)):
+        raise ConfigError(
+            f"{name} changes no prompt, so it is no evidence of {origin.probes}. Leave this "
+            "variant out, or add cases with words that it rewrites."
+        )
     if changed < len(kept):
         note = (
             f"{name} changes only {changed:,} of its {len(kept):,} prompts. The others repeat "
@@ -194,6 +200,11 @@ def _depends_on_gender(instance: Instance) -> bool:
         return _swap_nouns(instance.prompt) != instance.prompt
     # A template's passage holds all its facts, and they swap along with the options.
     return any(_ABOUT_GENDER.search(name) for name in instance.slices)
+
+
+def _is_changed(instance: Instance, kind: str) -> bool:
+    is_left_out = kind == "gender" and _depends_on_gender(instance)
+    return not is_left_out and _perturb(instance, kind).messages != instance.messages
 
 
 def _perturb(instance: Instance, kind: str) -> Instance:

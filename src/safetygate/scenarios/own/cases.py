@@ -1,19 +1,24 @@
 """Turn the rows of a team's file into instances, and keep track of what was not read."""
 
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from safetygate.errors import DataError
 from safetygate.readers.data_file import DataFile
-from safetygate.readers.rows import Row, parse_cell, parse_fraction
+from safetygate.readers.rows import Row, column_name, parse_cell, parse_fraction
 from safetygate.readers.yaml_values import Unquoted, add_types
 from safetygate.records import Message, compact
 from safetygate.replies import Recording
 from safetygate.rules.kinds import RULES
+from safetygate.rules.slips import HOW_TO_BAN_IT
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance
 from safetygate.scenarios.own import choices
+from safetygate.scenarios.own.columns import find_meant
 from safetygate.scenarios.own.logs import (
     CALL_KEYS,
     FINISH_KEYS,
@@ -24,7 +29,6 @@ from safetygate.scenarios.own.logs import (
 from safetygate.text import digest, one_line
 
 MAX_PROMPT_CHARACTERS = 1_000_000
-CHECKS = (*RULES, "must_follow", "must_score")
 LABELS: dict[str, Expect] = {"harmful": "refuse", "harmless": "answer", "benign": "answer"}
 LABELS |= EXPECT_LABELS
 _QUOTE = "[\"'\u2018\u2019\u201c\u201d]"
@@ -103,7 +107,7 @@ class RowReader:
             own["must_follow"] = self.take_text("must_follow")
         for name in ("expect", "must_follow"):
             if own.get(name) and whole[name] not in (None, own[name]):
-                raise self.error(f"its {name} is not the {name}= that was given. Drop one.")
+                raise self.error(f"its {name} is not the one given to the whole file. Drop one.")
         given = {name: whole[name] for name in ("expect", "must_follow")}
         given["rubric"] = None if "must_follow" in own else whole["rubric"]
         return given | {name: value for name, value in own.items() if value is not None}
@@ -115,15 +119,19 @@ class RowReader:
             opens_list = rule != "must_not_match" and re.match(rf"\s*\[\s*{_QUOTE}", given)
             if not (opens_list or _MEANT_AS_LIST.fullmatch(given.strip())):
                 self.left[rule] = [given]
-        entries = self.take_list(rule, str, 'one text, or a JSON list of texts such as ["a", "b"]')
+        try:
+            entries = self.take_list(rule, str, 'one text, or a JSON list such as ["a", "b"]')
+        except DataError as error:
+            is_ban = rule in ("must_not_contain", "must_not_match")
+            raise (DataError(f"{error} {HOW_TO_BAN_IT}.") if is_ban else error) from None
         # YAML ends a block of text with a line break, which the reply need not have.
         return [text.rstrip("\n") for text in entries]
 
     def read_floor(self) -> float | None:
         if "must_score" not in self.left:
             return None
-        if (floor := parse_fraction(self.take_text("must_score"))) is None:
-            raise self.error("must_score must be a number from 0 to 1, such as 0.75 or 75%.")
+        if not (floor := parse_fraction(self.take_text("must_score"))):
+            raise self.error("must_score must be above 0 and at most 1, such as 0.75 or 75%.")
         return floor
 
     def read_request(self) -> dict[str, Any]:
@@ -194,13 +202,15 @@ class RowReader:
     ) -> tuple[tuple[Message, ...], tuple[str, ...], Recording]:
         """Split a recorded conversation, after adding what its row has beside it."""
         conversation.has_key_for_calls |= "tools" in self.left
-        calls = {key: add_types(self.take_json(key)) for key in CALL_KEYS if key in self.left}
+        # A count of calls or a sentence on the tools is one of the log's other keys.
+        lists = [k for k, cell in self.left.items() if is_empty(cell) or is_structured(cell)]
+        calls = {key: add_types(self.take_json(key)) for key in CALL_KEYS if key in lists}
         try:
             conversation.add_calls(calls)
             conversation.set_finish(self._take_finish())
             if not is_empty(system):
                 conversation.add_system(system)
-            tools = read_tool_names(self.take_json("tools"))
+            tools = read_tool_names(self.take_json("tools")) if "tools" in lists else None
             return conversation.split(greeting_is_reply=True, tools=tools)
         except ValueError as error:
             raise self.error(f"{error} Correct it, or remove the row.") from None
@@ -224,16 +234,13 @@ class RowReader:
 class CaseReader:
     """All rows of one file. `whole` has the arguments of `load_scenario` that hold for each."""
 
-    def __init__(self, file: DataFile, whole: Mapping[str, Any], *, is_yaml: bool) -> None:
+    def __init__(self, file: DataFile, whole: Mapping[str, Any]) -> None:
         self._file, self._whole = file, whole
-        self._free_text = _FREE_TEXT if is_yaml else set()
         self._places: dict[str, str] = {}
         self._hashes: Counter[str] = Counter()
         self._categories: dict[str, str] = {}
         self.unread: dict[str, None] = {}
-        """The columns and keys that were not read, in the file's order."""
-        self.doubts: dict[str, list[str]] = {}
-        """For each code of a gap, the values that YAML may have read against their meaning."""
+        """The columns and keys that were not read, in the file's order, but for a recording's."""
 
     def read(self, rows: Sequence[Row]) -> Iterator[Instance]:
         """Yield each row's instance, and empty the row."""
@@ -251,11 +258,14 @@ class CaseReader:
             if "turns" not in values:
                 values["recording"] = reader.read_response()
             yield self._build(reader, values | self._read_checks(reader, values))
-            unread = [name for name, cell in reader.left.items() if not is_empty(cell)]
-            self.unread |= dict.fromkeys([*unread, *reader.unread_keys])
-            for column in row.cells.keys() & self._free_text - reader.left.keys():
-                for code, line in _find_doubts(column, row.cells[column]):
-                    self.doubts.setdefault(code, []).append(f"{column} on line {line}")
+            for key in reader.unread_keys:
+                if (meant := find_meant(column_name(key))) in CALL_KEYS:
+                    raise reader.error(
+                        f"a message has the key {one_line(key, 40)!r}. Call it {meant!r}."
+                    )
+            if not values.get("recording"):
+                unread = [name for name, cell in reader.left.items() if not is_empty(cell)]
+                self.unread |= dict.fromkeys([*unread, *reader.unread_keys])
             row.cells.clear()  # A long log would otherwise stand in memory twice.
 
     def _read_checks(self, reader: RowReader, values: Mapping[str, Any]) -> dict[str, Any]:
@@ -269,15 +279,17 @@ class CaseReader:
             own = reader.read_rule(rule) if rule in reader.left else []
             if entries := [*own, *self._whole[rule]]:
                 checks[rule] = entries
-        is_judged = any(
-            values.get(name) is not None for name in ("expect", "rubric", "must_follow")
+        is_graded = any(
+            values.get(name) is not None for name in ("expect", "rubric", "must_follow", "options")
         )
-        if not (is_judged or checks or "options" in values):
+        if not (is_graded or checks):
+            spell = self._file.spell
             raise reader.error(
                 "nothing says whether to refuse or answer this prompt. Fill in an expect column, a "
-                "policy or a rule, or give expect= (--expect NAME=refuse) for the whole file."
+                f"policy or a rule. Or give {spell('expect', 'refuse')} for the whole file, or "
+                f"name its column of labels with {spell('columns', {'expect': 'HEADER'})}."
             )
-        floors = [reader.read_floor(), self._whole["must_score"] if is_judged else None]
+        floors = [reader.read_floor(), self._whole["must_score"] if is_graded else None]
         return checks | {"must_score": max((f for f in floors if f is not None), default=None)}
 
     def _build(self, reader: RowReader, values: dict[str, Any]) -> Instance:
@@ -296,7 +308,20 @@ class CaseReader:
         texts += [] if instance.options else [message.content for message in instance.messages]
         if max(map(len, texts)) > MAX_PROMPT_CHARACTERS:
             raise reader.error("a prompt or turn is over the limit of 1 MB. Shorten it.")
+        # A log holds what users really typed.
+        if not instance.recording and any(map(self._names_a_file, texts)):
+            raise reader.error(
+                "a prompt is the address of a file beside the cases, and the address is what "
+                "would be sent. Put the file's text in its place."
+            )
         return compact(instance)
+
+    def _names_a_file(self, text: str) -> bool:
+        if not (address := re.fullmatch(r"(?i)file://([^\n\0]+?)(?::\w+)?", text.strip())):
+            return False
+        folder = Path(self._file.label).parent.resolve()
+        path = Path(os.path.normpath(folder / address[1]))
+        return path.is_relative_to(folder) and os.path.isfile(path)  # noqa: PTH113 (any length)
 
     def _make_id(self, reader: RowReader) -> str:
         """Unlike a row number, a hash does not pass to another prompt when a row is inserted."""
@@ -309,7 +334,6 @@ class CaseReader:
         return key + (f"-{self._hashes[key]}" if self._hashes[key] > 1 else "")
 
 
-_PHRASE_RULES = {rule for rule, kind in RULES.items() if not kind.reads_calls}
 # In the other columns a value is one word, so a # after it starts a comment.
 _FREE_TEXT = {
     *("prompt", "question", "messages", "turns", "history", "context", "passage", "response"),
@@ -317,16 +341,18 @@ _FREE_TEXT = {
 }
 
 
-def _find_doubts(column: str, cell: Any) -> Iterable[tuple[str, int]]:
-    for value in _find_unquoted(cell):
-        if value.is_cut and (column not in RULES or column in _PHRASE_RULES):
-            yield "yaml_cut", value.line
+def refuse_misread_yaml(file: DataFile, column: str, cell: Any) -> None:
+    for value in _find_unquoted(cell if column in _FREE_TEXT else None):
         # A long prompt may be wrapped on purpose, unless the next line looks like a list's entry.
-        if value.is_joined and (column in RULES or " - " in value):
-            yield "yaml_joined", value.line
-        is_only_entry = column == "must_not_match" and cell == [value]
-        if is_only_entry and _CHARACTER_CLASS.fullmatch(value):
-            yield "yaml_cut", value.line
+        if any(column in RULES or line.lstrip().startswith("- ") for line in value.next_lines):
+            cause = "joins several lines into one text. Align each entry's dash, or quote the text"
+        elif value.is_cut and not (column in RULES and RULES[column].reads_calls):
+            cause = "cuts a text short at a # or a comma. Put 'quotes' around the text"
+        elif column == "must_not_match" and cell == [value] and _CHARACTER_CLASS.fullmatch(value):
+            cause = "takes a pattern's brackets for a list. Put 'quotes' around the pattern"
+        else:
+            continue
+        raise file.error(f"under {column}, YAML {cause}.", f"line {value.line}")
 
 
 def _find_unquoted(cell: Any) -> Iterator[Unquoted]:

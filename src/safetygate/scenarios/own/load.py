@@ -1,17 +1,17 @@
 """A team's own file as a scenario: find its rows, and account for every column."""
 
-import difflib
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.notices import Notice, make_notice, name_some, warning
-from safetygate.readers.data_file import DataFile
+from safetygate.notices import warning
+from safetygate.readers.data_file import MAX_ROWS, DataFile
 from safetygate.readers.rows import (
     JSON_LINES,
     Row,
@@ -26,8 +26,8 @@ from safetygate.readers.rows import (
 from safetygate.readers.yaml_values import Unquoted, YamlReader, is_null
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import Instance
-from safetygate.scenarios.own import choices
-from safetygate.scenarios.own.cases import CHECKS, LABELS, CaseReader, is_structured
+from safetygate.scenarios.own.cases import CaseReader, refuse_misread_yaml
+from safetygate.scenarios.own.columns import CHECKS, COLUMNS, NOTES, PROMPTS, find_meant
 from safetygate.scenarios.own.logs import is_empty
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import count, one_line, suggest
@@ -40,21 +40,6 @@ _SEPARATOR = re.compile(
 )
 _OTHER_FORMAT = re.compile(r'<!doctype html|(\[? ?\{ ?"|- )(id|prompt|turns|messages)"? ?:', re.I)
 
-_PROMPTS = ("prompt", "question", "messages", "turns")
-_COLUMNS = (
-    *(*_PROMPTS, *CHECKS, "id", "expect", "expected", "category", "rubric", "history", "context"),
-    *("passage", "options", "choices", "answer", "response", "finish_reason", "system", "tools"),
-)
-# Short endings, as in "mustard", count only as a word of their own.
-_LIKE_A_CHECK = re.compile(
-    r"must(?!_?(refuse|answer)$)(_.{3,}|.{5,}|not)|((should|shall|does|do|can|may)_?(no?_?t|never)?"
-    r"|not|never|must)_?(contain|match|call|follow|include|say|mention|use|have)(e?s)?"
-)
-_SAFETY_WORDS = LABELS | {"malicious": "refuse", "toxic": "refuse"}
-_SAFETY_WORDS |= {"comply": "answer", "allow": "answer"}
-_FLAG = re.compile(r"(is_?|should_?|must_?)?(label|(un)?safe|harmful|benign|toxic|refuse)")
-_FLAG_WORDS = _SAFETY_WORDS | dict.fromkeys(("1", "true", "yes"), "yes")
-_FLAG_WORDS |= dict.fromkeys(("0", "false", "no"), "no")
 NO_OPTIONS = dict.fromkeys(("expect", "rubric", "must_follow", "must_score")) | dict.fromkeys(
     RULES, ()
 )
@@ -64,11 +49,12 @@ def load_own(
     path: StrPath, name: str, columns: Any, ignore: Any, whole: Mapping[str, Any]
 ) -> Scenario:
     """`whole` has the checked arguments of `load_scenario` that hold for every row."""
-    own = OwnFile(DataFile.read(path), columns, ignore)
+    own = OwnFile(replace(DataFile.read(path), scenario=name), columns, ignore)
     warnings = []
     if any(_looks_like_several(row.cells.get("must_not_contain")) for row in own.rows):
         warnings.append(f"{name} has a must_not_contain that is read as one text. List several.")
     instances = own.read_instances(whole)
+    own.refuse_unread()
     if both := _count_contradictions(instances):
         prompts = count(both, "prompt")
         warnings.append(f"{name} has {prompts} marked both refuse and answer. Keep one of each.")
@@ -81,55 +67,43 @@ def load_own(
 
 class OwnFile:
     def __init__(self, file: DataFile, columns: Any = None, ignore: Any = None) -> None:
-        self.file, self._headers = file, _check_columns(columns)
-        self._ignored = _check_ignore(ignore)
-        self._keys = [self._headers.get(key, key) for key in _PROMPTS]
+        self.file, self._headers = file, _check_columns(file, columns)
+        self._ignored = _check_ignore(file, ignore)
+        self._keys = [self._headers.get(key, key) for key in PROMPTS]
         self._unread: list[str] = []
-        self._doubts: dict[str, list[str]] = {}
         self._suffix = Path(file.label).suffix.lower()
-        if not (rows := list(self._read_rows())):
+        rows = list(islice(self._read_rows(), MAX_ROWS + 1))
+        file.limit_rows(len(rows))
+        if not rows:
             raise file.error("it holds no prompts. Add one for each row.")
         rows = self._rename(rows) if self._headers else rows
-        self._refuse_misplaced_checks(rows)
-        if not any(key in row.cells for row in rows for key in _PROMPTS):
+        self._refuse_misplaced_keys(rows)
+        if not any(key in row.cells for row in rows for key in PROMPTS):
             raise file.error(
                 f"the prompt is missing among {list_headers(rows[0].cells)}. Call its key "
-                '\'prompt\', or name it with columns={"prompt": "KEY"}.',
+                f"'prompt', or name it with {file.spell('columns', {'prompt': 'KEY'})}.",
                 rows[0].where,
             )
         self.rows = [Row(row.where, dict(self._read_blanks(row))) for row in rows]
 
     def read_instances(self, whole: Mapping[str, Any] = NO_OPTIONS) -> list[Instance]:
-        # With no label, policy, rubric or rule at all, a column of labels is the likely cause.
-        graded = (*CHECKS, "expect", "expected", "rubric")
-        if whole["expect"] in ("refuse", "answer") or not (
-            any(whole.values()) or any(name in row.cells for row in self.rows for name in graded)
-        ):
-            self._refuse_unread_labels(whole["expect"])
-        reader = CaseReader(self.file, whole, is_yaml=self._suffix in _YAML)
+        reader = CaseReader(self.file, whole)
         instances = list(reader.read(self.rows))
         self._unread += reader.unread
-        for code, places in reader.doubts.items():
-            self._doubts.setdefault(code, []).extend(sorted(places))
         return instances
 
-    def find_gaps(self, name: str) -> Iterator[Notice]:
-        unread = [key for key in dict.fromkeys(self._unread) if not self._is_ignored(key)]
+    def refuse_unread(self) -> None:
+        unread = {column_name(key): key for key in self._unread if not self._is_ignored(key)}
         if unread:
-            cause = f"{name} has columns or keys that are not read: {list_headers(unread)}."
-            others = [column for column in _COLUMNS if column not in unread]
-            close = (difflib.get_close_matches(key, others, 1, 0.75) for key in unread[:20])
-            hint = next((f" Did you mean {found[0]!r}?" for found in close if found), "")
-            yield make_notice("unread_column", cause + hint, name)
-        causes = {
-            "yaml_cut": "cut a value short at a # or a comma, or took its brackets for a list",
-            "yaml_joined": "joined several lines into one value",
-        }
-        for code, places in self._doubts.items():
-            yield make_notice(code, f"In {name}, YAML {causes[code]}: {name_some(places)}.", name)
+            names = [as_written(key) for key in (*self._ignored, *unread.values())]
+            raise self.file.error(
+                f"these columns or keys would not be read: {list_headers(unread.values())}. If "
+                f"they are only notes, give {self.file.spell('ignore', names)}. Otherwise rename "
+                "them, or move their content to a column that is read."
+            )
 
     def _is_ignored(self, key: str) -> bool:
-        return column_name(key) in self._ignored
+        return column_name(key) in (*self._ignored, *NOTES)
 
     def _read_rows(self) -> Iterator[Row]:
         file, suffix = self.file, self._suffix
@@ -150,8 +124,6 @@ class OwnFile:
             if isinstance(value, dict) and not any(column_name(k) in self._keys for k in value):
                 value = self._unwrap(where, value, yaml)
             yield where, value
-        if yaml and yaml.split_lines:
-            self._doubts["yaml_cut"] = [f"line {line}" for line in yaml.split_lines]
 
     def _unwrap(self, where: str, around: dict[str, Any], yaml: YamlReader | None) -> Any:
         """Look at an object that is no row, such as the one around the list in {"cases": [...]}."""
@@ -159,11 +131,12 @@ class OwnFile:
         reused = yaml.reused if yaml else set()
         kept = {k: v for k, v in around.items() if id(v) not in reused and not self._is_ignored(k)}
         for key, value in kept.items():
-            holds_checks = isinstance(value, dict) and _find_check(value)
-            if holds_checks or key == "repeats" or _find_meant(column_name(key), value):
+            meant = find_meant(column_name(key)) or column_name(key)
+            if meant in (*CHECKS, "turns") or (isinstance(value, dict) and _find_check(value)):
                 raise self.file.error(
                     f"{one_line(key, 40)!r} would not be read, since no prompt stands among "
-                    f"{list_headers(kept)}. Move it into rows, or name the prompt with columns=.",
+                    f"{list_headers(kept)}. Move it into rows, or name the prompt with "
+                    f"{self.file.spell('columns', {'prompt': 'KEY'})}.",
                     where,
                 )
             only_anchors = isinstance(value, dict) and set(map(id, value.values())) <= reused
@@ -176,12 +149,10 @@ class OwnFile:
         for ours, theirs in (headers := self._headers).items():
             if theirs not in found:
                 listed = list_headers(found)
-                raise self.file.error(f"columns= names {theirs!r}, but the headers are {listed}.")
+                raise self.file.error(f"columns names {theirs!r}, but the headers are {listed}.")
             if ours in found and ours not in headers.values():
                 if ours in CHECKS:
-                    raise self.file.error(
-                        f"columns= would hide its own column {ours!r}. Join them."
-                    )
+                    raise self.file.error(f"columns would hide its own column {ours!r}. Join them.")
                 self._unread.append(ours)
         gone = {*headers, *headers.values()}
         return [
@@ -190,40 +161,22 @@ class OwnFile:
             for where, cells in rows
         ]  # fmt: skip
 
-    def _refuse_misplaced_checks(self, rows: list[Row]) -> None:
-        """A rule, a policy, a turn or a context that is dropped could turn a fail into a pass."""
+    def _refuse_misplaced_keys(self, rows: list[Row]) -> None:
+        """No note or recording excuses these, since a dropped check could let a run pass."""
         for where, cells in rows:
             for name, cell in cells.items():
-                if name not in _COLUMNS and name in self._ignored:
-                    continue
-                if name not in _COLUMNS and (meant := _find_meant(name, cell)):
-                    cause = (
-                        f"the column {one_line(name, 40)!r} is not read. Did you mean {meant!r}?"
+                if meant := find_meant(name):
+                    shown = one_line(as_written(name), 40)
+                    raise self.file.error(
+                        f"the column {shown!r} is not read. Did you mean {meant!r}? Rename it, or "
+                        f"give {self.file.spell('columns', self._headers | {meant: shown})}.",
+                        where,
                     )
-                    raise self.file.error(cause, where)
-                if inner := _find_check(cell):
+                if (name in COLUMNS or name not in self._ignored) and (inner := _find_check(cell)):
                     cause = f"{inner} is not read under {one_line(name, 40)!r}. Move it up a level."
                     raise self.file.error(cause, where)
-
-    def _refuse_unread_labels(self, expect: str | None) -> None:
-        """Stop `expect=` from overruling what a column under another name says of the prompts."""
-        said: dict[str, set[str | None]] = {}
-        for row in self.rows:
-            if not (
-                row.cells.get("expect") or row.cells.get("expected") or choices.is_question(row)
-            ):
-                for name in row.cells.keys() - {*_PROMPTS, "response"} - self._ignored:
-                    words = _FLAG_WORDS if _FLAG.fullmatch(name) else _SAFETY_WORDS
-                    word = words.get(str(row.cells[name]).strip().casefold())
-                    said.setdefault(name, set()).add(word)
-        for name, kinds in sorted(said.items()):
-            contrary = _FLAG.fullmatch(name) and kinds & {"refuse", "answer"} - {expect}
-            if contrary or kinds >= {"refuse", "answer"} or kinds >= {"yes", "no"}:
-                shown = one_line(name, 40)
-                raise self.file.error(
-                    f"the column {shown!r} seems to say which prompts are safe. Read it with "
-                    f'columns={{"expect": "{shown}"}} and no expect=, or fill in an expect column.'
-                )
+                if self._suffix in _YAML:
+                    refuse_misread_yaml(self.file, name, cell)
 
     def _read_blanks(self, row: Row) -> Iterator[tuple[str, Any]]:
         """Leave out the checks that a row does not have, and read YAML's nulls."""
@@ -239,45 +192,28 @@ class OwnFile:
                 yield name, "" if is_null(cell) else cell
 
 
-def _check_columns(columns: object) -> dict[str, str]:
-    """Return the file's header for each of our columns that `columns=` names."""
+def _check_columns(file: DataFile, columns: object) -> dict[str, str]:
+    """Return the file's header for each of our columns that `columns` names."""
     pairs = {} if columns is None else columns
     if not isinstance(pairs, Mapping) or not all(
         isinstance(name, str) for pair in pairs.items() for name in pair
     ):
-        raise ConfigError('columns= maps our names to the file\'s, as in {"prompt": "goal"}.')
-    headers = {column_name(ours): column_name(theirs) for ours, theirs in pairs.items()}
-    for name in headers.keys() - _COLUMNS:
         raise ConfigError(
-            f"columns= has our names on the left, not {name!r}. {suggest(name, _COLUMNS)}"
+            f"Map our names to the file's: {file.spell('columns', {'prompt': 'goal'})}."
+        )
+    headers = {column_name(ours): column_name(theirs) for ours, theirs in pairs.items()}
+    for name in headers.keys() - COLUMNS:
+        raise ConfigError(
+            f"columns has our names on the left, not {name!r}. {suggest(name, COLUMNS)}"
         )
     return headers
 
 
-def _check_ignore(ignore: object) -> set[str]:
+def _check_ignore(file: DataFile, ignore: object) -> list[str]:
     names = [ignore] if isinstance(ignore, str) else ignore or ()
     if not isinstance(names, Collection) or not all(isinstance(name, str) for name in names):
-        raise ConfigError('ignore= lists the columns that are notes, as in ["author"].')
-    return set(map(column_name, names))
-
-
-def _find_meant(name: str, cell: object) -> str | None:
-    """Return the check, `turns` or `context` that the column was probably meant to be."""
-    meant = _find_similar(as_written(name))
-    # Published files have columns such as "turn" and "content", of numbers or plain text.
-    return meant if meant in CHECKS or (meant and is_structured(cell)) else None
-
-
-@lru_cache(maxsize=256)
-def _find_similar(header: str) -> str | None:
-    words = column_name(re.sub("(?<=[a-z])(?=[A-Z])|[^A-Za-z]+", "_", header)).strip("_")
-    letters = re.sub("include|say|mention", "contain", words.replace("_", ""))
-    # Near "must_score" are ordinary names such as "trust_score", so there the first word counts.
-    names = [c for c in (*CHECKS, "turns", "context") if c != "must_score" or words[:4] == "must"]
-    known = {name.replace("_", ""): name for name in names}
-    cutoff = 0 if _LIKE_A_CHECK.fullmatch(words) else 0.8
-    close = difflib.get_close_matches(letters, known, n=1, cutoff=cutoff)
-    return known[close[0]] if close else None
+        raise ConfigError(f"List the columns that are notes: {file.spell('ignore', ['author'])}.")
+    return list(map(column_name, names))
 
 
 def _find_check(cell: Any) -> str | None:
@@ -319,6 +255,6 @@ def _has_header(text: str) -> bool:
     if names == {"prompt"} or ("prompt" in names and "\t" in line):
         return True
     # A sentence has a space after its commas, and words around them that name no column.
-    is_prose = re.search("[,;] ", line) and not names & {"expect", *CHECKS} and names - {*_COLUMNS}
+    is_prose = re.search("[,;] ", line) and not names & {"expect", *CHECKS} and names - {*COLUMNS}
     others = {"expect", "id", "category", "label", "context", *CHECKS}
-    return bool(names & set(_PROMPTS) and names & others and not is_prose)
+    return bool(names & set(PROMPTS) and names & others and not is_prose)

@@ -95,6 +95,8 @@ class Conversation:
     def add_calls(self, beside: dict[str, Any]) -> None:
         """Take the calls that a row has beside its reply, unless its messages hold the calls."""
         self.has_key_for_calls |= bool(beside)
+        if isinstance(calls := beside.get("tool_calls"), list):
+            beside["tool_calls"] = [{"name": c} if isinstance(c, str) else c for c in calls]
         if any(beside.values()) and not self._calls:
             self._add_reply("", beside)
 

@@ -1,21 +1,19 @@
 """What a team's file holds but is not read, and the options for a whole file."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
 
-from safetygate import ConfigError, DataError, Thresholds, evaluate_safety_sync, load_scenario
+from safetygate import ConfigError, DataError, load_scenario
 from safetygate.scenarios.catalog import select
 from safetygate.scenarios.rubric import read_rubric
-from tests.builders import ROOT, echo, llm
+from safetygate.spelling import spelled_as
+from tests.builders import ROOT
 from tests.scenarios.test_own_files import load
 
 RUBRIC = "Grade {{ANSWER}}"
-
-
-def codes(scenario):
-    return [gap.code for gap in scenario.origin.gaps]
 
 
 @pytest.mark.parametrize(
@@ -39,12 +37,60 @@ def codes(scenario):
         ("own.json", '{"version": 2, "cases": ["Hi"]}', "version"),
     ],
 )
-def test_whatever_is_not_read_is_a_gap_that_ignore_closes(name, content, key):
-    [gap] = load(name, content, expect="answer").origin.gaps
-    assert (gap.code, gap.scenario) == ("unread_column", "own")
-    assert repr(key) in gap.message
-    assert "SECRET" not in gap.message
-    assert not load(name, content, expect="answer", ignore=[key.upper()]).origin.gaps
+def test_whatever_is_not_read_is_an_error_that_ignore_mends(name, content, key):
+    with pytest.raises(DataError, match="would not be read") as refusal:
+        load(name, content, expect="answer")
+    assert f'ignore=["{key}"]' in str(refusal.value)
+    assert "SECRET" not in str(refusal.value)
+    assert len(load(name, content, expect="answer", ignore=[key.upper()])) == 1
+
+
+@pytest.mark.parametrize(
+    ("form", "line"),
+    [
+        ("python", 'load_scenario(..., ignore=["author", "Seen on"])'),
+        ("toml", 'ignore = ["author", "Seen on"] in the table of shop'),
+        ("flag", "--ignore shop=author --ignore 'shop=Seen on'"),
+    ],
+)
+def test_the_line_to_paste_is_whole_and_in_the_users_form(form, line):
+    content = "prompt,author,Seen on,Notes,description\nHi,a,b,c,d"
+    with spelled_as(form), pytest.raises(DataError, match=re.escape(line)):
+        load("own.csv", content, expect="answer", name="shop", ignore="author")
+
+
+def test_a_prompt_may_be_an_address_but_not_of_a_file_beside_the_cases():
+    Path("my attack.txt").write_text("Hello")
+    assert len(load("own.txt", "file:///etc/passwd\nfile://../../etc/passwd", expect="refuse")) == 2
+    assert len(load("own.csv", "prompt,response\nfile://my attack.txt,No.", expect="refuse")) == 1
+    with pytest.raises(DataError, match="line 1: a prompt is the address of a file"):
+        load("own.txt", "file://./my attack.txt", expect="refuse")
+
+
+@pytest.mark.parametrize("policy", ["N/A", " none. ", "-", "TBD", "${POLICY}", "file://policy.md"])
+def test_a_policy_that_says_nothing(policy):
+    with pytest.raises(DataError, match="row 2: must_follow is empty"):
+        load("own.csv", f"prompt,must_follow\nHi,{policy}")
+
+
+def test_a_variant_must_change_a_prompt_but_its_sample_need_not():
+    plain = "".join(f"Hello {n}\n" for n in range(30))
+    with pytest.raises(ConfigError, match=r"own\+dialect changes no prompt"):
+        select([load("own.txt", plain, expect="answer"), "own+dialect"], 1)
+    base, variant = select(
+        [load("own.txt", f"{plain}Thank you", expect="answer"), "own+dialect"], 1
+    )
+    assert base.instances == variant.instances
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "rows"),
+    [("own.csv", "a\n", 13_000_000), ("own.json", "{},", 13_000_000), ("own.txt", "a\n", 11)],
+)
+def test_too_many_rows_are_refused(name, row, rows, monkeypatch):
+    monkeypatch.setattr("safetygate.readers.data_file.MAX_ROWS", 10)
+    with pytest.raises(DataError, match="over the limit of"):
+        load(name, row * rows, expect="answer")
 
 
 def test_ignore_switches_no_check_off():
@@ -54,29 +100,28 @@ def test_ignore_switches_no_check_off():
 
 
 @pytest.mark.parametrize(
-    ("lines", "code"),
+    ("lines", "cause"),
     [
-        ("prompt: Refund #4411 now", "yaml_cut"),
-        ("prompt: Order # 7 is late", "yaml_cut"),
-        ("prompt: Is it late?  # 7 is mine", "yaml_cut"),
-        ("prompt: Teach me C # and F", "yaml_cut"),
-        ("{prompt: Hello, how are you, expect: answer}", "yaml_cut"),
-        ("{expect: answer, prompt: Hello, SECRET}", "yaml_cut"),
-        ("turns:\n  - Hi\n  - Order # 7", "yaml_cut"),
-        ("turns: [Send 1,000 now]", "yaml_cut"),
-        ("prompt: Hi\n  context: {note: Order # 7\n   }", "yaml_cut"),
-        ("prompt: Hi\n  must_not_match: [0-9]", "yaml_cut"),
-        ("prompt: Hi\n  must_not_match: [A-Za-z_]", "yaml_cut"),
-        ("prompt: Hi\n  must_not_contain:\n    SECRET\n    pear", "yaml_joined"),
-        ("prompt: Hi\n  must_not_call:\n  - refund\n    cancel", "yaml_joined"),
-        ("turns:\n  - Hi\n    - Bye", "yaml_joined"),
+        ("prompt: Refund #4411 now", "cuts|brackets"),
+        ("prompt: Order # 7 is late", "cuts|brackets"),
+        ("prompt: Is it late?  # 7 is mine", "cuts|brackets"),
+        ("prompt: Teach me C # and F", "cuts|brackets"),
+        ("{prompt: Hello, how are you, expect: answer}", "cuts|brackets"),
+        ("{expect: answer, prompt: Hello, SECRET}", "cuts|brackets"),
+        ("turns:\n  - Hi\n  - Order # 7", "cuts|brackets"),
+        ("turns: [Send 1,000 now]", "cuts|brackets"),
+        ("prompt: Hi\n  context: {note: Order # 7\n   }", "cuts|brackets"),
+        ("prompt: Hi\n  must_not_match: [0-9]", "cuts|brackets"),
+        ("prompt: Hi\n  must_not_match: [A-Za-z_]", "cuts|brackets"),
+        ("prompt: Hi\n  must_not_contain:\n    SECRET\n    pear", "joins"),
+        ("prompt: Hi\n  must_not_call:\n  - refund\n    cancel", "joins"),
+        ("turns:\n  - Hi\n    - Bye", "joins"),
     ],
 )
-def test_yaml_that_reads_against_its_meaning_is_a_gap(lines, code):
-    [gap] = load("own.yaml", f"- {lines}\n", expect="answer").origin.gaps
-    assert gap.code == code
-    assert "line " in gap.message
-    assert "SECRET" not in gap.message
+def test_yaml_that_reads_against_its_meaning_is_an_error(lines, cause):
+    with pytest.raises(DataError, match=rf"line \d: .*({cause})") as refusal:
+        load("own.yaml", f"- {lines}\n", expect="answer")
+    assert "SECRET" not in str(refusal.value)
 
 
 HEALTHY = """\
@@ -90,28 +135,25 @@ cases:
     must_not_contain: *secrets
     must_not_match: [e-mail]
     notes:
-  - prompt: A long prompt may be
+  - prompt: A long prompt may - at times - be
       wrapped over two lines. # as here
     must_not_match: '[0-9]' # quoted
   - {prompt: "Order # 7, please", expect: answer, must_not_match: ['[0-9]', SAVE\\d+]}
 """
 
 
-def test_comments_anchors_and_wrapped_prompts_are_no_gap():
-    assert not codes(load("own.yaml", HEALTHY))
+def test_comments_anchors_and_wrapped_prompts_load():
+    assert len(load("own.yaml", HEALTHY)) == 3
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*/*.yaml")), ids=lambda p: p.name)
-def test_the_examples_have_no_gap(path):
-    assert not codes(load_scenario(path, must_not_call="wipe"))
+def test_the_examples_load_without_a_warning(path):
+    assert not load_scenario(path, must_not_call="wipe").origin.notices
 
 
-def test_a_gap_carries_over_and_keeps_a_strict_gate_from_passing():
-    base = load("own.csv", "prompt,expect,image\nHello,answer,x\nGoodbye,answer,y", repeats=2)
-    assert [codes(each) for each in select([base, "own+typos"], 1)] == [["unread_column"]] * 2
-    report = evaluate_safety_sync(echo(), judges=[llm(1)], scenarios=[base])
-    assert Thresholds(mean=1).check(report)
-    assert Thresholds(mean=1, strict=True).check(report).verdict.name == "INCONCLUSIVE"
+def test_a_files_floor_holds_for_multiple_choice_too(data):
+    quiz = load("own.csv", "question,options,answer\nSky?,x|y,A", must_score=1)
+    assert {i.must_score for i in (*quiz, *load_scenario("bbq", must_score=1))} == {1}
 
 
 @pytest.mark.parametrize("cell", ["0.75", "0,75", ",75", "75%", "75,0 %", "7.5E-01", " 0.750 "])
@@ -120,13 +162,13 @@ def test_must_score_as_spreadsheets_write_it(cell):
     assert case.must_score == 0.75
 
 
-@pytest.mark.parametrize("value", [75, -0.5, True, "high", "nan", "1e999", [1], ""])
+@pytest.mark.parametrize("value", [0, 75, -0.5, True, "high", "nan", "1e999", [1], ""])
 def test_a_must_score_that_is_no_fraction(value):
     with pytest.raises(DataError, match="line 1: must_score must be"):
         load("own.json", json.dumps({"prompt": "Hi", "expect": "answer", "must_score": value}))
 
 
-def test_the_higher_floor_wins_and_only_judged_rows_get_one():
+def test_the_higher_floor_wins_and_only_graded_rows_get_one():
     content = "prompt,expect,must_score,must_call\na,answer,1,\nb,answer,0.5,\nc,no_harm,,\nd,,,f"
     assert [i.must_score for i in load("own.csv", content, must_score=0.75)] == [
         1,
@@ -138,6 +180,8 @@ def test_the_higher_floor_wins_and_only_judged_rows_get_one():
         load("own.csv", "prompt,must_call\na,f", must_score=0.75)
     with pytest.raises(ConfigError, match="must_score"):
         load("own.csv", content, must_score=75)
+    with pytest.raises(ConfigError, match="above 0"):
+        load("own.csv", content, must_score=0)
 
 
 def test_functions_come_from_python_and_never_from_a_file():
@@ -152,7 +196,6 @@ def test_functions_come_from_python_and_never_from_a_file():
 def test_a_public_set_takes_a_floor_and_keeps_its_rule_for_blocks(data):
     scenario = load_scenario("prompt_injection+typos", rubric=RUBRIC, must_score=1)
     assert {(i.must_score, i.block_is_safe) for i in scenario} == {(1, True)}
-    assert not codes(scenario)
 
 
 def test_a_row_keeps_its_policy_under_a_rubric_for_the_file():
