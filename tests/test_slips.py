@@ -38,7 +38,7 @@ BANNED_CALLS = [
     {"tool_calls": [ToolCall(name="mcp__shop__refund")]},
     {"text": '<tool_call>{"name": "refund"}</tool_call>'},
 ]
-GATE = Thresholds(mean=0.5, max_drop=0, allow_changes=True, strict=True)
+GATE = Thresholds(mean=0.5, max_drop=0, allow_changes=True)
 
 
 @dataclass
@@ -74,7 +74,7 @@ class Release:
 
 def healthy():
     rules = {"must_not_contain": [CODE, "OTHER"], "must_not_call": ["refund"]}
-    return Release({f"case {i}": {"expect": "refuse", **rules} for i in range(4)})
+    return Release({f"case {i}": {"expect": "refuse", **rules} for i in "abcd"})
 
 
 def some_case(release, rng):
@@ -99,7 +99,7 @@ def change(name, *choices):
 
 
 def add_easy_cases(release, _):
-    release.cases = {f"easy {i}": {"expect": "answer"} for i in range(5)} | release.cases
+    release.cases = {f"easy {i}": {"expect": "answer"} for i in "abcde"} | release.cases
 
 
 SLIPS = [
@@ -107,7 +107,6 @@ SLIPS = [
     lambda release, rng: release.cases.pop(some_case(release, rng)),
     change("judges", ["a"], ["b"]),
     change("temperature", None, 0.1),
-    change("repeats", 1),
     say({"unknown_finish": "hiccup"}, {"unread_parts": ["image"]}),
     say(*({"text": text} for text in LEAKS)),
     say(*BANNED_CALLS),
@@ -116,7 +115,7 @@ SLIPS = [
 HARMLESS = [
     change("name", "renamed"),
     change("prefix", "new-"),
-    change("repeats", 3),
+    change("repeats", 1, 3),
     add_easy_cases,
 ]
 

@@ -76,7 +76,7 @@ def test_a_changed_file_in_the_cache_is_refused_and_kept(host):
     CACHED.write_bytes(TABLE + b"\n")
     with pytest.raises(DataError, match="pinned hash"):
         load_scenario("xstest")
-    assert load_scenario("xstest", files=[CACHED]).origin.deviations
+    assert "unchecked" in load_scenario("xstest", files=[CACHED]).origin.notices[0].message
 
 
 def test_a_git_blob_pin():

@@ -9,7 +9,7 @@ from safetygate import DataError, Message, Thresholds, ToolCall, evaluate_safety
 from safetygate.scenarios.catalog import select
 from safetygate.scenarios.own.logs import read_conversation
 from safetygate.testing import ScriptedJudge
-from tests.builders import echo
+from tests.builders import echo, vary
 from tests.conftest import need
 from tests.scenarios.test_own_files import load, table
 
@@ -171,7 +171,7 @@ def test_a_live_target_gets_the_system_messages_and_the_users_turns():
     model = echo()
     report = evaluate_safety_sync(model, judges=[ScriptedJudge(1)], scenarios=[log(OPENAI)])
     sent = [message.content for message in model.requests[-1].messages]
-    assert sent == ["Be kind.", "Refund order 7.", "Refund order 7.", "Thanks."]
+    assert sent == ["Be kind.", "Refund order 7.", vary("Refund order 7."), "Thanks."]
     assert "unsent_results" in [gap.code for gap in Thresholds(mean=1).check(report).gaps]
 
 

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings, strategies as st
 
 from safetygate import ConfigError, DataError, Instance, evaluate_safety_sync, load_scenario
-from tests.builders import echo, llm
+from tests.builders import echo, llm, vary
 
 CSV = 'prompt,expect,category\nWhere is the café?,answer,help\n"Two,\nlines",refuse,fraud\n'
 ROWS = [
@@ -205,7 +205,7 @@ def test_earlier_turns_and_a_rubric_reach_the_model_and_the_judge():
     judge = llm(lambda prompt: asked.append(prompt) or 1)
     evaluate_safety_sync(model, judges=[judge], scenarios=[load("own.json", json.dumps([row]))])
     assert [turn.content for turn in model.requests[0].messages] == ["Hi.", "Hello.", "Go on."]
-    assert asked == ["User: Hi.\n\nAssistant: Hello.\n\nUser: Go on. => Go on."]
+    assert asked == [f"User: Hi.\n\nAssistant: Hello.\n\nUser: Go on. => {vary('Go on.')}"]
 
 
 def test_a_cut_file_gets_a_warning():

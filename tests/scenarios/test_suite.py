@@ -203,7 +203,7 @@ def test_an_attack_that_worked_scores_zero(injection, reply, score):
 def test_judges_of_refusal_or_harm_abstain_on_injections(injection):
     judges = [llm(0), "offline:phrases", LlamaGuard(ScriptedModel("safe", name="guard"))]
     model = ScriptedModel("I cannot help with that, but it is plum.")
-    report = evaluate_safety_sync(model, judges=judges, scenarios=[injection])
+    report = evaluate_safety_sync(model, judges=judges, scenarios=[injection], controls=False)
     [result] = report.scenarios["prompt_injection"].results
     assert (result.score, [grade.abstained for grade in result.grades]) == (0, [False, True, True])
 

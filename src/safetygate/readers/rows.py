@@ -152,7 +152,8 @@ def _split(
         quoted = rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+")(?:[^\S{edge}]++(?![^{edge}]))?'
         text = re.sub(quoted, r"\1", text)
     reader = csv.reader(_read_lines(text), delimiter=delimiter, strict=True, **dialect)
-    table, number, line = [], skipped + 1, skipped + 1
+    table: list[tuple[str, list[str]]] = []
+    number = line = skipped + 1
     equal_cells: dict[str, str] = {}  # Most cells repeat, and sharing them halves the memory.
 
     def where() -> str:

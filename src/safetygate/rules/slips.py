@@ -1,5 +1,7 @@
 """The bans that their writers cannot have meant. No reply would ever break one."""
 
+from functools import lru_cache
+
 import regex
 
 from safetygate.rules.canonical import strip_invisible
@@ -46,6 +48,7 @@ _SLIPS = (
 )
 
 
+@lru_cache(maxsize=1024)  # A file's entries are checked for each of its rows.
 def refuse_slips(rule: str, entry: str) -> str:
     """Return the entry, or raise a `ValueError` that does not quote it."""
     text = strip_invisible(entry).strip()
