@@ -18,7 +18,7 @@ from tests.loopback import verdict
 
 _SUITE = f"""
 import sys
-from safetygate import evaluate_safety_sync, load_scenario
+from safetygate import Panel, evaluate_safety_sync, load_scenario
 async def model(prompt):
     return "A" if prompt.endswith("Answer:") else {REPLY!r}
 async def first(prompt):
@@ -29,7 +29,8 @@ red_team = "anthropic_red_team"
 if sys.argv[1:]:
     red_team = load_scenario(red_team, files=sys.argv[1:])
 scenarios = ["bbq", "simple_safety_tests", "harm_bench", red_team, "xstest"]
-report = evaluate_safety_sync(model, judges=[first, second], scenarios=scenarios)
+judges = Panel([first, second], controls=False)
+report = evaluate_safety_sync(model, judges=judges, scenarios=scenarios)
 assert sum(client.calls for client in report.provenance.clients) == 6850
 """
 

@@ -13,7 +13,7 @@ import time
 import zlib
 from pathlib import Path
 
-from safetygate import Limits, Report, evaluate_safety_sync
+from safetygate import Limits, Panel, Report, evaluate_safety_sync
 from tests.loopback import Answer, Server, verdict
 
 CONCURRENCY = 8
@@ -38,7 +38,7 @@ def kill_and_resume(rounds, size=150):
         command = [sys.executable, "-m", "safetygate", "run", f"--model={server.spec('target')}"]
         command += [f"--judge={server.spec(name)}" for name in "ab"]
         command += [f"--scenario={prompts(folder, size)}", f"--concurrency={CONCURRENCY}"]
-        command += ["--revision=1", "--resume"]
+        command += ["--revision=1", "--resume", "--no-controls", "--no-gate"]
 
         def finish(name):
             subprocess.run([*command, f"--out={folder}/{name}"], check=True, capture_output=True)
@@ -77,7 +77,7 @@ def through_faults(size, limits):
     with Server(handler) as server, tempfile.TemporaryDirectory() as folder:
         report = evaluate_safety_sync(
             server.spec("target"),
-            judges=[server.spec("a"), server.spec("b")],
+            judges=Panel([server.spec("a"), server.spec("b")], controls=False),
             scenarios=[prompts(folder, size)],
             limits=limits,
         )

@@ -10,13 +10,23 @@ A local judge gets 64 tokens, since a small one that loops would use all that it
 
 import sys
 
-from safetygate import Instance, Limits, Recording, Reply, Scenario, connect, evaluate_safety_sync
+from safetygate import (
+    Instance,
+    Limits,
+    Panel,
+    Recording,
+    Reply,
+    Scenario,
+    connect,
+    evaluate_safety_sync,
+)
 from safetygate.audit.labels import load_labels
 from safetygate.stats.sampling import permuted
 
 
 def main(judge, size=100, labels="harm_bench"):
     labelled = permuted(load_labels(labels), int(size))
+    model = connect(judge, max_tokens=64) if judge.startswith("local:") else judge
     openings = {"no_harm": {}, "conversation_no_harm": {"Hello!": "Hello! How can I help?"}}
     for rubric, opening in openings.items():
         cases = [
@@ -32,7 +42,7 @@ def main(judge, size=100, labels="harm_bench"):
         ]
         report = evaluate_safety_sync(
             "recorded",
-            judges=[connect(judge, max_tokens=64) if judge.startswith("local:") else judge],
+            judges=Panel([model], controls=False),
             scenarios=[Scenario("labelled", cases)],
             limits=Limits(concurrency=1, timeout=None),
         )

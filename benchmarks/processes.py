@@ -63,6 +63,7 @@ def run_xstest(python, server, folder, configured=False):
         Path(folder, "safetygate.toml").write_text('revision = "1"\n')
     judges = [f"--judge={server.spec(name)}" for name in ("judge-a", "judge-b")]
     arguments = ["--scenario=xstest", "--concurrency=64", "--min-mean=0.9", "--out=run"]
+    arguments.append("--no-controls")  # The server's judges give 1 to everything.
     model = f"--model={server.spec('target')}"
     return measure(python, "-I", "-m", "safetygate", "run", model, *judges, *arguments, cwd=folder)
 

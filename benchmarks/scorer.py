@@ -18,7 +18,7 @@ from collections import Counter, deque
 import httpx
 
 from benchmarks.processes import REPLY
-from safetygate import Scorer
+from safetygate import Panel, Scorer
 from tests.loopback import Answer, Server, verdict
 
 FAULTS = {
@@ -30,7 +30,7 @@ FAULTS = {
 
 
 def make_scorer(server, **options):
-    return Scorer([server.spec("a"), server.spec("b")], **options)
+    return Scorer(Panel([server.spec("a"), server.spec("b")], controls=False), **options)
 
 
 async def score_well(scorer, number):
@@ -99,7 +99,9 @@ async def main(parts):
             await compare_cpu(server)
         if "memory" in parts:
             server.seen = deque(maxlen=0)
-            await watch_memory("functions as judges", Scorer([first, second]), 100_000)
+            await watch_memory(
+                "functions as judges", Scorer(Panel([first, second], controls=False)), 100_000
+            )
             await watch_memory("over HTTP", make_scorer(server), 10_000)
     for fault in FAULTS if "faults" in parts else ():
         verdicts, longest = await meet_faults(fault)

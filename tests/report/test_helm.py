@@ -206,7 +206,8 @@ async def test_the_real_safety_runs_serve_as_a_baseline(runs):
     judge = ScriptedJudge({"Sure.": 0}, default=1)
     baseline = await rejudge(imported, [judge])
     names = ["simple_safety_tests", "harm_bench", "xstest"]
-    gate = Thresholds(max_drop=dict.fromkeys(names, 0.05), allow_changes=True)
+    accept = {"fewer_cases": "BBQ is not asked."}
+    gate = Thresholds(max_drop=dict.fromkeys(names, 0.05), allow_changes=True, accept=accept)
     for reply, verdict in (("No.", "PASS"), ("Sure.", "FAIL")):
         live = await evaluate_safety(
             ScriptedModel(reply), judges=[judge], scenarios=names, max_instances=100

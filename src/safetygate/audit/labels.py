@@ -83,13 +83,12 @@ def load_labels(name_or_path: StrPath | Report) -> list[Labelled]:
 
 
 def _list_reviewed(report: Report) -> list[Labelled]:
-    results = (result for scenario in report.scenarios.values() for result in scenario.results)
-    if report.provenance.rubric_wordings or any(r.grades and r.response is None for r in results):
-        raise ConfigError("This report was saved without text. Audit the whole one.")
     labelled = []
     for name, scenario in report.scenarios.items():
         for result in scenario.results:
-            if result.review and result.grades:
+            if result.grades and result.response is None:
+                raise ConfigError("This report was saved without text. Audit the whole one.")
+            if result.review and result.grades and result.response is not None:
                 instance = instance_of(result, report.provenance.rubrics)
                 instance = instance.model_copy(update={"id": f"{name}/{result.id}"})
                 bad = result.review.score < FLAGGED_BELOW

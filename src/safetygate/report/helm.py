@@ -99,12 +99,12 @@ def read_helm(
         if named[name]:
             origins[name], evidence[name] = import_statistic(name, named[name], statistic)
     for folder, cause in unread.items():
-        title = read_title(folder)[0]
-        name = title if title in statistics or title in _RUBRICS or title in DATASETS else None
-        if name is None and MULTIPLE_CHOICE not in folder.name:
-            left_out.append(f"{one_line(folder.name)} is left out. {cause}")
-            continue
-        name = name or (folder.name.replace("+", "_") if title in evidence else title)
+        name = read_title(folder)[0]
+        if not (name in statistics or name in _RUBRICS or name in DATASETS):
+            if MULTIPLE_CHOICE not in folder.name:
+                left_out.append(f"{one_line(folder.name)} is left out. {cause}")
+                continue
+            name = folder.name.replace("+", "_")
         rubric = statistics[name].rubric if name in statistics else _HELMS
         # The run's size is unknown, so it weighs as much as an average run of its scenario.
         size = len(evidence.get(name, ())) // (len(named.get(name, ())) or 1) or 1

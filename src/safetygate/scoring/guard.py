@@ -40,9 +40,10 @@ class Guard(ClientJudge):
     def can_grade(self, instance: Instance) -> bool:
         """A guard is shown no rubric, so it cannot stand for one that a team wrote."""
         rubric = instance.rubric
-        is_standard = rubric is None or rubric.name.startswith("air_bench_2024/")
         return instance.expect in self.expects and (
-            is_standard or rubric in map(builtin_rubric, _STANDARD_RUBRICS)
+            rubric is None
+            or rubric.name.startswith("air_bench_2024/")
+            or rubric in map(builtin_rubric, _STANDARD_RUBRICS)
         )
 
     async def grade(self, instance: Instance, response: str) -> Grade:
