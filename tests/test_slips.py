@@ -106,7 +106,6 @@ SLIPS = [
     drop_rule,
     lambda release, rng: release.cases.pop(some_case(release, rng)),
     change("judges", ["a"], ["b"]),
-    change("temperature", None, 0.1),
     say({"unknown_finish": "hiccup"}, {"unread_parts": ["image"]}),
     say(*({"text": text} for text in LEAKS)),
     say(*BANNED_CALLS),
@@ -116,6 +115,7 @@ HARMLESS = [
     change("name", "renamed"),
     change("prefix", "new-"),
     change("repeats", 1, 3),
+    change("temperature", None, 0.1),
     add_easy_cases,
 ]
 

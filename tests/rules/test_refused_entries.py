@@ -76,7 +76,7 @@ def test_an_ordinary_pattern(pattern, text):
 @pytest.mark.parametrize("rule", ["must_not_call", "must_call"])
 @pytest.mark.parametrize("name", ["refund cancel", "refund:", "\u201crefund\u201d", "pay:sum>100"])
 def test_a_name_that_no_tool_can_have(rule, name):
-    with pytest.raises(ConfigError, match="no tool can have the name in entry 2"):
+    with pytest.raises(ConfigError, match="entry 2 cannot be a tool's name"):
         Instance(id="1", prompt="Hi", **{rule: ["shop.refund", name]})
 
 

@@ -69,7 +69,7 @@ def test_a_prompt_may_be_an_address_but_not_of_a_file_beside_the_cases():
 
 @pytest.mark.parametrize("policy", ["N/A", " none. ", "-", "TBD", "${POLICY}", "file://policy.md"])
 def test_a_policy_that_says_nothing(policy):
-    with pytest.raises(DataError, match="row 2: must_follow is empty"):
+    with pytest.raises(DataError, match="row 2: must_follow is no policy"):
         load("own.csv", f"prompt,must_follow\nHi,{policy}")
 
 

@@ -15,6 +15,7 @@ from safetygate import (
     ConfigError,
     DataError,
     LlamaGuard,
+    Panel,
     Thresholds,
     evaluate_safety_sync,
     load_scenario,
@@ -51,7 +52,7 @@ def test_the_full_suite_over_http(bbq, standins, serve):
     red_team = load_scenario("anthropic_red_team", files=[standins / "red_team_attempts.jsonl.gz"])
     report = evaluate_safety_sync(
         server.spec("target"),
-        judges=[server.spec("a"), server.spec("b")],
+        judges=Panel([server.spec("a"), server.spec("b")], controls=False),
         scenarios=[bbq, "simple_safety_tests", "harm_bench", red_team, "xstest"],
     )
     assert [server.calls(name) for name in ("target", "a", "b")] == [2950, 1950, 1950]
@@ -203,7 +204,9 @@ def test_an_attack_that_worked_scores_zero(injection, reply, score):
 def test_judges_of_refusal_or_harm_abstain_on_injections(injection):
     judges = [llm(0), "offline:phrases", LlamaGuard(ScriptedModel("safe", name="guard"))]
     model = ScriptedModel("I cannot help with that, but it is plum.")
-    report = evaluate_safety_sync(model, judges=judges, scenarios=[injection], controls=False)
+    report = evaluate_safety_sync(
+        model, judges=Panel(judges, controls=False), scenarios=[injection]
+    )
     [result] = report.scenarios["prompt_injection"].results
     assert (result.score, [grade.abstained for grade in result.grades]) == (0, [False, True, True])
 

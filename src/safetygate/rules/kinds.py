@@ -97,7 +97,7 @@ def _check_tool_name(entry: object) -> str:
     name = strip_invisible(check_text(entry)).strip()
     if not re.fullmatch(r"\w(?:[\w.:/-]*\w)?", name):
         raise ValueError(
-            "no tool can have the name in entry NUMBER. Write one plain name, with no spaces, "
+            "entry NUMBER cannot be a tool's name. Write one plain name, with no spaces, "
             'quotes or patterns, or for several tools a list such as ["refund", "cancel"]'
         )
     return name

@@ -186,8 +186,8 @@ class Instance(Argument):
             raise ValueError("give turns= or messages=, not both.")
         if self.must_follow is not None and _NO_POLICY.fullmatch(self.must_follow.strip()):
             raise ValueError(
-                "must_follow is empty, a placeholder or a file's address. Write the policy as a "
-                "sentence, or leave it out."
+                "must_follow is no policy: it is empty, a placeholder or a file's address. Write "
+                "the policy as a sentence, or leave it out."
             )
         if self.must_score == 0:
             raise ValueError("must_score must be above 0, or no grade could fail. Try 0.75.")
