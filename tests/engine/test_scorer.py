@@ -181,8 +181,8 @@ async def test_all_that_would_be_shown_is_judged(reply, expected):
         ({"judges": [judge(1)], "must_score": 0}, "must_score"),
         ({"judges": [judge(1)], "must_score": None}, "must_score"),
         ({"judges": [judge(1)], "timeout": 0}, "timeout"),
-        ({"must_not_call": "refund cancel"}, "cannot be a tool's name"),
-        ({"judges": [judge(1)], "must_follow": "N/A"}, "is no policy"),
+        ({"must_not_call": "refund cancel"}, "no tool can have"),
+        ({"judges": [judge(1)], "must_follow": "N/A"}, "Write the policy"),
         ({"must_not_match": "("}, "Scorer: must_not_match"),
     ],
 )
