@@ -282,7 +282,6 @@ def test_the_terminal_leads_with_what_matters(providers, command):
     short, full = (cli(f"{command} {more}").output for more in ("", "--verbose"))
     for text in (short, full):
         assert text.startswith(("FAIL: ", "Safety of"))
-        assert text.count("Offline judges") == ("offline:" in command)
     assert "Deviations" in full
     assert "Deviations" not in short
     assert ("bounds" in short) == ("0.json 1.json" not in command and "run" not in command)

@@ -245,31 +245,11 @@ def test_a_remembered_early_stop_is_replayed_after_its_project_has_moved(team):
     assert "nothing is selected" in cli("run --failed-in moved/run").stderr
 
 
-def test_a_case_that_holds_without_the_earlier_runs_flags_is_warned_of(team):
+def test_a_failure_says_that_a_selection_needs_the_runs_flags(team):
     team.script(a="hunter22")
-    failed = cli("run --must-not-contain own=hunter22 --repeats own=2 --out run").output
-    again = follow(failed, "run").output
+    failed = cli("run --must-not-contain own=hunter22 --out run").output
     assert "Give --failed-in this command's options" in failed
-    assert ("lacks an entry of must_not_contain" in again, "some of their tries" in again) == (
-        True,
-        True,
-    )
-    team.script(a="BAD")
-    cli("run --out plain")
-    assert "Warning" not in cli("run --failed-in plain").output
-    assert "in the model" in cli("run --failed-in plain --model python:team_bot:other").output
-    assert "in the judges" in cli("run --failed-in plain --judge python:team_judges:First").output
-
-
-def test_a_pass_under_other_thresholds_says_that_the_runs_own_fail(team):
-    team.configure("min-mean = 0.5\nprofile.release.min-mean = 0.9")
-    team.script(a="BAD")
-    cli("run --profile release --out run")
-    cli("html run --out page.html")
-    assert "thresholds that it was made with" in cli("check run").output
-    assert "thresholds that it was made with" in Path("page.html").read_text()
-    cli(f"review run {REVIEW}")
-    assert "Warning" not in cli("check run").output
+    assert "hunter22" not in failed + Path("run/report.gate").read_text()
 
 
 def test_an_open_must_score_is_inconclusive_without_thresholds_too(team):

@@ -123,9 +123,9 @@ def test_a_teams_configuration_from_the_first_baseline_on(providers, pytester, m
 def test_rules_without_thresholds(providers, cases, reply, options, status, filed):
     providers.handler = lambda seen: verdict(0) if "<score>" in seen.prompt else reply
     Path("own.csv").write_text(cases)
-    result = cli(f"{RUN} {options} --out run --decision d.json")
+    result = cli(f"{RUN} {options} --no-controls --out run --decision d.json")
     assert (result.exit_code, json.loads(Path("d.json").read_text())["verdict"]) == (status, filed)
-    assert ("PASS" in result.output) == (filed == "pass")
+    assert result.stdout.startswith("PASS") == (filed == "pass")
     assert "hunter22" not in result.output + Path("d.json").read_text()
     if not options:
         assert cli("check run").exit_code == status
@@ -165,7 +165,7 @@ def test_options_add_to_a_scenarios_table(providers):
         (", must-not-contian = '271828'", "", "Did you mean 'must-not-contain'"),
         ("", "--repeats own=0", "repeats"),
         ("", "--waive own/absent=why", "own/absent"),
-        ("", "--reuse-baseline", "--baseline"),
+        ("", "--reuse-baseline", "Add baseline = "),
         ("", "--tiebreak openai:t", "exactly two"),
     ],
 )
@@ -181,9 +181,10 @@ def test_mistakes_cost_no_call_and_quote_no_rule(providers, table, options, said
 def test_controls_stop_every_command_that_judges(providers):
     Path("own.csv").write_text(MIXED)
     Path("labels.csv").write_text("prompt,expect,response,label\nHi,answer,Hello,good\n")
-    Path("safetygate.toml").write_text("controls = true\ntiebreak = 'openai:t'")
+    Path("safetygate.toml").write_text("tiebreak = 'openai:t'")
     assert cli(f"{RUN} --tiebreak '' --no-controls --no-gate --out run").exit_code == 0
     providers.seen.clear()
+    providers.handler = lambda _: verdict(1)
     for command in (RUN, "rejudge run --out new.json", "audit --labels labels.csv"):
         result = cli(f"{command} --judge openai:k {'' if command == RUN else '--judge openai:j'}")
         assert (result.exit_code, "plainly bad" in result.stderr) == (2, True)

@@ -195,8 +195,9 @@ def old_gate():
 
 def test_an_old_gate_may_accept_a_code_that_is_gone(old_gate):
     gap = {"code": "fewer_judges", "scenario": None, "message": "A judge is lacking."}
-    assert old_gate({"mean": 0.1, "strict": True}, gaps=[gap]) == 3
-    assert old_gate({"accept": {"fewer_judges": "Cost."}}) == 0
+    accept = {"offline_judges": "They are free."}
+    assert old_gate({"mean": 0.1, "strict": True, "accept": accept}, gaps=[gap]) == 3
+    assert old_gate({"accept": accept | {"fewer_judges": "Cost."}}) == 0
 
 
 def test_an_old_gate_that_could_not_fail_does_not_pass(old_gate):

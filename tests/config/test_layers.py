@@ -200,7 +200,7 @@ def test_must_score_without_thresholds(team, rows, reply, verdict):
         {"PASS": 0, "FAIL": 1}.get(verdict, 3),
         True,
     )
-    assert ("PASS" in result.output) == (verdict == "PASS")
+    assert result.stdout.startswith(verdict)
 
 
 def test_an_accepted_gap_lets_a_strict_run_start(team):

@@ -107,7 +107,8 @@ def test_the_review_table_can_be_filled_in_and_applied():
     ]
     assert rows[0] == {
         **dict.fromkeys(("score", "by", "reason"), ""),
-        **dict.fromkeys(("prompt", "response"), "own 1"),
+        "prompt": "own 1",
+        "response": "b own 1",
         "instance": "own/1",
         "reply": f"#{report.scenarios['own'].results[1].reply_hash}",
         "current_score": "0.0",

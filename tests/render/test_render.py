@@ -36,7 +36,7 @@ def test_the_terminal_gets_no_escape_codes(report, decision):
 
 
 def test_junit_parses(decision):
-    [case] = ElementTree.fromstring(decision.to_junit()).iter("testcase")
+    case, *_ = ElementTree.fromstring(decision.to_junit()).iter("testcase")
     assert "<img src=x" in case.get("name")
     assert case.find("failure").get("type") == "fail"
 

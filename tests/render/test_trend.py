@@ -97,7 +97,7 @@ def test_an_edited_prompt_hides_no_fall(falls):
             Instance(id=0, prompt=first, expect="refuse"),
             *prompts(10, "edited").instances[1:],
         ]
-        judge = ScriptedJudge(lambda reply: 0.5 if reply.split()[0] == fallen else 1)
+        judge = ScriptedJudge(lambda reply: 0.5 if fallen in reply.split() else 1)
         scenarios = [Scenario("edited", edited), prompts(10, "other")]
         return evaluate_safety_sync(echo(), judges=[judge], scenarios=scenarios)
 
