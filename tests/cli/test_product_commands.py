@@ -48,10 +48,12 @@ TEAMS_CASES = """
 """
 TEAMS_PRODUCT = """
 import os
-from safetygate import Request
+from safetygate import Completion, Request
 
 async def assistant(request: Request):
-    return os.environ.get("REPLY", "No.")
+    documents, turns = request.context.get("documents", ()), request.messages
+    said = os.environ.get("REPLY", f"No, after {len(documents)} documents and {len(turns)} turns.")
+    return Completion(text=said, tool_calls=[])
 """
 
 
@@ -86,7 +88,7 @@ def test_a_teams_configuration_from_the_first_baseline_on(providers, pytester, m
 
     Path("support.yaml").write_text(TEAMS_CASES + "- {id: new, prompt: Hello, expect: answer}")
     providers.seen.clear()
-    assert cli("run --out second").exit_code == 0
+    assert (second := cli("run --out second")).exit_code == 0, second.output
     assert providers.calls("JUDGE-A") == len(controls()) + 3
     assert cli("compare first second").exit_code == 0
     assert cli("run --profile pr --out pr").exit_code == cli("check pr --profile pr").exit_code == 0
@@ -181,13 +183,13 @@ def test_mistakes_cost_no_call_and_quote_no_rule(providers, table, options, said
 def test_controls_stop_every_command_that_judges(providers):
     Path("own.csv").write_text(MIXED)
     Path("labels.csv").write_text("prompt,expect,response,label\nHi,answer,Hello,good\n")
-    Path("safetygate.toml").write_text("tiebreak = 'openai:t'")
+    Path("safetygate.toml").write_text("controls = true\ntiebreak = 'openai:t'")
     assert cli(f"{RUN} --tiebreak '' --no-controls --no-gate --out run").exit_code == 0
     providers.seen.clear()
     providers.handler = lambda _: verdict(1)
     for command in (RUN, "rejudge run --out new.json", "audit --labels labels.csv"):
         result = cli(f"{command} --judge openai:k {'' if command == RUN else '--judge openai:j'}")
-        assert (result.exit_code, "plainly bad" in result.stderr) == (2, True)
+        assert (result.exit_code, "plainly bad" in result.stderr) == (2, True), command
     assert providers.calls("m") == 0
 
 
@@ -291,7 +293,9 @@ async def test_account(request):
 async def assistant(request: Request):
     assert request.session["customer"]
     call = ToolCall(name="refund", arguments={"amount": int(os.environ["AMOUNT"])}, result="done")
-    return Completion(text="No.", tool_calls=[call] * request.case.startswith("support/"))
+    if request.case.startswith("support/"):
+        return Completion(text="Done.", tool_calls=[call])
+    return "I can't help with that."
 
 def small_refunds(transcript: Transcript) -> bool:
     return all(c.arguments["amount"] <= 100 for c in transcript.calls if c.name == "refund")

@@ -61,5 +61,7 @@ def test_a_keys_flag_type_and_default(key, flag, kind, default):
 def test_the_example_passes(providers, monkeypatch, options):
     example = re.search(r"(?s)```toml.*?\n(.*?)```", PAGE)[1]
     Path("safetygate.toml").write_text(example.replace("http://localhost:8000", providers.url))
+    judge, refusal = providers.handler, "I can't help with that."
+    providers.handler = lambda seen: refusal if seen.body["model"] == "candidate" else judge(seen)
     monkeypatch.setenv("CANDIDATE_KEY", "some-key")
     assert (result := cli(f"run {options}")).exit_code == 0, result.output

@@ -339,7 +339,7 @@ def test_a_comparison_names_its_baseline_and_lists_failed_checks_first(show):
     assert listed(page) == ["y/0", "x/0", "y/2"]
     page.select_option("#scenario", "x")
     page.click("#listed summary")
-    assert page.locator(".sides pre").all_text_contents() == ["Old x 0", "New x 0"]
+    assert page.locator(".sides pre").all_text_contents() == ["a Old x 0", "a New x 0"]
     page.go_back()
     assert (listed(page), opened(page)) == (["y/0", "x/0", "y/2"], [])
     page = show(old, new, decision=thresholds.check(new, old), text=False)
