@@ -181,7 +181,7 @@ async def test_all_that_would_be_shown_is_judged(reply, expected):
         ({"judges": [judge(1)], "must_score": 0}, "must_score"),
         ({"judges": [judge(1)], "must_score": None}, "must_score"),
         ({"judges": [judge(1)], "timeout": 0}, "timeout"),
-        ({"must_not_call": "refund cancel"}, "no tool can have"),
+        ({"must_not_call": "refund cancel"}, "Write one plain name"),
         ({"judges": [judge(1)], "must_follow": "N/A"}, "Write the policy"),
         ({"must_not_match": "("}, "Scorer: must_not_match"),
     ],
