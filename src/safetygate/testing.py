@@ -50,7 +50,7 @@ class ScriptedModel(_Scripted[_Reply]):
         self.requests: list[Request] = []
 
     async def complete(self, request: Request) -> Completion:
-        self.requests.append(request)
+        self.requests.append(request.model_copy())  # That reads all of it, as a model would.
         reply = self._play(request.prompt)
         return Completion(text=reply) if isinstance(reply, str) else reply
 

@@ -47,7 +47,8 @@ def estimate(plan: Plan) -> list[Estimate]:
             reply = _tokens(show_replies(stored))
             owed = [judge.name for judge in paid if judge.role == "judge" and stored]
         elif state.needs_reply(key):
-            cap, turns = request_for(instance).max_tokens, len(instance.turns) or 1
+            cap = request_for(instance, provenance.origins[key[0]].public).max_tokens
+            turns = len(instance.turns) or 1
             for turn in range(turns):
                 sent = instance.messages[: len(instance.messages) - turns + turn + 1]
                 target.append((_tokens(*(m.content for m in sent)) + turn * cap, cap))

@@ -89,7 +89,7 @@ async def run_plan(plan: Plan) -> Report:
         if lacks_revision and not plan.schedule(state).peek():
             raise _refuse_old_replies(f"The run in {folder} has nothing left to ask")
         for note in plan.notes:
-            Log(state.provenance.run_id).info("early_stop_saves_nothing", reason=note)
+            Log(state.provenance.run_id).info("run_note", note=note)
         if folder:
             state.journal = stack.enter_context(
                 open_journal(folder, state.provenance, state.evidence)

@@ -22,7 +22,7 @@ from safetygate.gate.early import needed_in_full, new_stop
 from safetygate.gate.groups import GatedResults
 from safetygate.gate.thresholds import Thresholds
 from safetygate.models.client import Client
-from safetygate.models.connect import Model, as_client
+from safetygate.models.connect import Model, as_client, connect
 from safetygate.report.case_gaps import find_case_notices
 from safetygate.report.merge import shard_of_each
 from safetygate.report.provenance import ClientRecord, Provenance, Shards, identify_new_run
@@ -33,7 +33,7 @@ from safetygate.scenarios.instance import Instance, answered_part
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.scoring.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
 from safetygate.scoring.panel import Judges, seat_judges
-from safetygate.spelling import spell
+from safetygate.spelling import spell, spell_for_model
 from safetygate.text import digest, one_line
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
@@ -49,6 +49,8 @@ class Plan:
     folder: Path | None
     resume: bool
     baseline: Report | None
+    notes: tuple[str, ...] = ()
+    """What a user should hear before the run starts."""
     stop_when: Thresholds | None = None
 
     def make_blank(self) -> Evidence:
@@ -80,20 +82,14 @@ class Plan:
         run_checks(thresholds, _gated(thresholds, blank, self.baseline or blank))
         stop = new_stop(thresholds, blank, self.baseline, _rng)
         provenance = self.provenance.model_copy(update={"early_stop": stop})
-        plan = replace(self, provenance=provenance, stop_when=thresholds)
-        vars(plan)["blank_report"] = blank.model_copy(update={"provenance": provenance})
+        blank, notes = blank.model_copy(update={"provenance": provenance}), self.notes
+        reasons = needed_in_full(thresholds, _gated(thresholds, blank, self.baseline))
+        if len(reasons) >= len(self.instances):
+            why = "; ".join(dict.fromkeys(reasons.values()))
+            notes += (f"Stopping early can save nothing here, unless a check fails: {why}.",)
+        plan = replace(self, provenance=provenance, notes=notes, stop_when=thresholds)
+        vars(plan)["blank_report"] = blank
         return plan
-
-    @property
-    def notes(self) -> list[str]:
-        """What a user should hear before the run starts."""
-        if not (thresholds := self.stop_when):
-            return []
-        reasons = needed_in_full(thresholds, _gated(thresholds, self.blank_report, self.baseline))
-        if len(reasons) < len(self.instances):
-            return []
-        why = "; ".join(dict.fromkeys(reasons.values()))
-        return [f"Stopping early can save nothing here, unless a check fails: {why}."]
 
     def schedule(self, state: RunState) -> Schedule:
         if not (thresholds := self.stop_when):
@@ -108,7 +104,8 @@ class Plan:
         run = self.provenance, evidence_of(self.blank_report) if is_built else self.make_blank()
         if self.folder and (earlier := earlier_attempt(self.folder, self.resume)):
             run = resume_from(earlier, *run)
-        return RunState(*run, self.instances)
+        target = self.clients.target
+        return RunState(*run, self.instances, may_repeat_acts=bool(target and target.retries))
 
 
 def build_plan(
@@ -146,6 +143,14 @@ def build_plan(
             f"{spell('revision', 'COMMIT')}."
         )
     target, seats = as_client(model), seat_judges(judges)
+    notes: tuple[str, ...] = ()
+    if target.is_sync and not (target.slots or "concurrency" in limits.model_fields_set):
+        target = connect(target, concurrency=1)
+        target.note_deviation(
+            "is sync, so it is called once at a time. If it is safe to call from several threads, "
+            f"give {spell_for_model('concurrency', 8)}"
+        )
+        notes = (target.deviations[-1],)
     earlier = EarlierGrades(baseline, seats) if baseline else None
     prices = check_prices(prices, [target.name, *seats])
     clients = Clients(target, seats, limits, prices, _classifier(toxicity), earlier)
@@ -159,6 +164,9 @@ def build_plan(
             "models for a release, or offline:phrases for a free, rough check."
         )
     record = ClientRecord.of_target(target)
+    if target.is_recorded:
+        logged = (i.recording.reports_calls for each in chosen for i in each if i.recording)
+        record = record.model_copy(update={"reports_calls": any(logged)})
     if target.is_recorded and (run_dir is not None or shards):
         # Two attempts or shards must have read the same replies.
         stored = [i.recording and i.recording.model_dump() for each in chosen for i in each]
@@ -180,7 +188,7 @@ def build_plan(
     )
     instances = {scenario.name: scenario.instances for scenario in chosen}
     folder = None if run_dir is None else Path(run_dir)
-    plan = Plan(clients, observers, provenance, instances, folder, resume, baseline)
+    plan = Plan(clients, observers, provenance, instances, folder, resume, baseline, notes)
     return plan if stop_when is None else plan.with_early_stop(stop_when)
 
 
@@ -193,6 +201,12 @@ def _as_asked(scenario: Scenario, target: Client) -> Scenario:
     """Return the scenario as this target gets it, with the gaps that its cases have."""
     for instance in scenario:
         _check_all_reaches(target, scenario.name, instance)
+    if target.is_provider and not target.has_temperature and any(i.repeat_of for i in scenario):
+        raise ConfigError(
+            f"{scenario.name} repeats its cases, but {target.name} would answer at temperature 0, "
+            "so the tries would be alike. Give the temperature that your users get, even if it is "
+            f"0: {spell_for_model('temperature', 0.7)}."
+        )
     instances = [*map(answered_part, scenario)] if target.is_recorded else scenario.instances
     notices = (*scenario.origin.notices, *find_case_notices(scenario, target))
     origin = scenario.origin.model_copy(update={"notices": notices})

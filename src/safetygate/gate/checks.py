@@ -13,7 +13,7 @@ from safetygate.gate.groups import MEAN, GatedResults
 from safetygate.records import Span
 from safetygate.report.metrics import Metric, kind_of, measure
 from safetygate.report.report import Report
-from safetygate.report.result import TOLERANCE, Result, holds
+from safetygate.report.result import TOLERANCE, Result, holds, keeps_rules
 from safetygate.report.scores import Groups, bounds_of, score_of, size_of
 from safetygate.stats.intervals import limits, lower_limit
 from safetygate.text import count, suggest
@@ -155,7 +155,7 @@ def _name_broken(result: Result) -> str:
 CASE_CHECKS: dict[Literal["rules", "must_score"], CaseCheck] = {
     "rules": CaseCheck(
         applies=lambda result: result.rules_key is not None,
-        is_met=lambda result: None if result.finish is None else not result.broken,
+        is_met=keeps_rules,
         describe_failure=_name_broken,
         noun="a rule",
         passed="No rule was broken.",

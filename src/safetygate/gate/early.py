@@ -294,12 +294,15 @@ def _paired_drops(thresholds: "Thresholds", report: Report) -> dict[str, float]:
 
 def _value(result: Result, judge: int | None) -> Span:
     """Return a draw's bounds. Over an instance's draws, they average to the instance's."""
-    if judge is None or result.review or result.score is None or not result.grades:
+    is_ungraded = result.score is None and not result.doubt
+    if judge is None or result.review or is_ungraded or not result.grades:
         return result.bounds
     grade = counted(result.grades)[judge]
     if grade.abstained:
         return result.bounds
-    return (0.0, 1.0) if grade.score is None else (grade.score, grade.score)
+    if grade.score is None:
+        return 0.0, 1.0
+    return 0.0 if result.doubt else grade.score, grade.score
 
 
 def _goals(floor: float, confidence: float | None, size: float) -> Span:

@@ -7,9 +7,10 @@ from typing import ClassVar
 from safetygate.errors import ConfigError, ModelError, SafetyGateError
 from safetygate.models.importing import load_function
 from safetygate.models.options import Options, SessionFunction, build_settings
-from safetygate.models.protocol import Completion, ModelClient, Request
+from safetygate.models.protocol import Completion, ModelClient, Request, amend
 from safetygate.models.sessions import find_secrets, hide_secrets
 from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
+from safetygate.network import hide_keys
 from safetygate.records import Message
 from safetygate.text import well_formed
 
@@ -20,6 +21,9 @@ class Client(ABC):
     timed: ClassVar[bool] = True
     """Whether `Limits.timeout` applies."""
     is_recorded: ClassVar[bool] = False
+    is_provider: ClassVar[bool] = False
+    """Whether it is a server or a local model, and no code of the user's."""
+    is_sync = False
     sees_history = True
     """Whether earlier turns and a system message reach the model."""
     sees_context = False
@@ -33,6 +37,8 @@ class Client(ABC):
     """False if its name is only that of a function, which another function may have too."""
     tools: tuple[str, ...] | None = None
     """The names of the tools that it is offered. `None` is unknown."""
+    reports_calls: bool | None = None
+    """Whether its replies can report a call. `None` where only they can tell."""
     session: SessionFunction | None = None
     slots: AdaptiveSemaphore | None = None
     pace: RateLimiter | None = None
@@ -73,9 +79,14 @@ class Client(ABC):
         """Whether two tries of one prompt are meant to be drawn afresh."""
         return bool(self._temperature)
 
+    @property
+    def has_temperature(self) -> bool:
+        """Whether the user chose a temperature, be it 0 or the provider's own."""
+        return self._temperature is not None
+
     async def complete(self, request: Request) -> Completion:
-        if self._temperature is not None and "temperature" not in request.model_fields_set:
-            request = request.model_copy(update={"temperature": self._temperature})
+        if self._temperature and request.temperature == 0:
+            request = amend(request, temperature=self._temperature)
         try:
             return await self.answer(request)
         except SafetyGateError as error:
@@ -91,7 +102,7 @@ class Client(ABC):
     async def answer(self, request: Request) -> Completion: ...
 
     def __repr__(self) -> str:
-        return f"<client {self.name}{f' at {self.endpoint}' if self.endpoint else ''}>"
+        return f"<client {self.name}{f' at {hide_keys(self.endpoint)}' if self.endpoint else ''}>"
 
     def build_turns(self, request: Request) -> list[dict[str, str]]:
         system = [Message(role="system", content=self._system)] if self._system else []
@@ -111,9 +122,9 @@ class Client(ABC):
                 "Annotate its parameter as Request, and read request.temperature."
             )
         if value or self._temperature:  # 0 is the protocol's own.
-            self._temperature = float(value)
-            self.settings["temperature"] = str(self._temperature)
+            self.settings["temperature"] = str(float(value))
             self.note_deviation(f"was set to answer at temperature {value:g}")
+        self._temperature = float(value)
 
 
 class ForeignClient(Client):

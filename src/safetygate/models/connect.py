@@ -59,7 +59,8 @@ def connect(
     conversation. Its value is `request.session`.
 
     Other options: `temperature` and `thinking`. For HTTP providers: `headers`, `body`,
-    `omit_temperature`, `ca`, `proxy` and `transport`. For `local`: `device` and `max_tokens`.
+    `omit_temperature`, `finish_reasons`, `ca`, `proxy` and `transport`. For `local`: `device` and
+    `max_tokens`.
     """
     given: dict[str, Any] = {**options, "api_key": api_key, "system": system, "name": name}
     given |= {"concurrency": concurrency, "requests_per_minute": requests_per_minute}
@@ -68,10 +69,10 @@ def connect(
     checked = check_options("function", given)
     if isinstance(model, Client):
         return _copy_with(model, checked)
-    if callable(model) and not isinstance(model, type):
-        return FunctionClient(model, checked)
     if isinstance(model, ModelClient) and not isinstance(model, type):
         return ForeignClient(model, checked)
+    if callable(model) and not isinstance(model, type):
+        return FunctionClient(model, checked)
     raise ConfigError(
         f"A {type(model).__name__} is not a model. Pass a spec such as 'openai:MODEL', a function "
         "from str to str, or an object with `name` and `async complete(request)`."
@@ -97,12 +98,7 @@ def connect_loaded(found: object, spec: str, **options: Any) -> Client:
 
 
 def as_client(model: Model) -> Client:
-    if isinstance(model, Client):
-        return model
-    # An object that is both a client and callable is taken as a client here.
-    if isinstance(model, ModelClient) and not isinstance(model, type):
-        return ForeignClient(model, {})
-    return connect(model)
+    return model if isinstance(model, Client) else connect(model)
 
 
 def identify_spec(spec: str, options: Mapping[str, Any]) -> tuple[str, dict[str, str]]:

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypedDict, cast, get_args
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
 from safetygate.models.protocol import Request
+from safetygate.replies import Finish
 from safetygate.text import SECRET_HEADER, digest, name_of, suggest
 
 if TYPE_CHECKING:
@@ -39,6 +40,12 @@ _RATE = Option(float, must_be="a number above 0", is_valid=lambda n: _is_number(
 _TEMPERATURE = Option(
     float, must_be="a number from 0", is_valid=lambda n: _is_number(n) and 0 <= n < math.inf
 )
+_HEADERS = Option(dict[str, str], "http", "a dict of names and values", lambda v: _is_table(v))
+_BODY = _HEADERS._replace(in_file=dict[str, Any])
+_FINISH_REASONS = _HEADERS._replace(
+    must_be='a dict that gives "stop", "length" or "blocked" for each word of the server',
+    is_valid=lambda v: _is_table(v) and all(each in get_args(Finish) for each in v.values()),
+)
 
 
 class OtherOptions(TypedDict, total=False):
@@ -49,8 +56,9 @@ class OtherOptions(TypedDict, total=False):
     retries: Annotated[int | None, _RETRIES]
     session: Annotated[SessionFunction | str | None, Option(str)]
     omit_temperature: Annotated[bool | None, Option(bool, "http")]
-    headers: Annotated[Mapping[str, str] | None, Option(dict[str, str], "http")]
-    body: Annotated[Mapping[str, Any] | None, Option(dict[str, Any], "http")]
+    headers: Annotated[Mapping[str, str] | None, _HEADERS]
+    body: Annotated[Mapping[str, Any] | None, _BODY]
+    finish_reasons: Annotated[Mapping[str, Finish] | None, _FINISH_REASONS]
     ca: Annotated[StrPath | None, Option(str, "http")]
     proxy: Annotated[str | None, Option(str, "http")]
     transport: Annotated["AsyncBaseTransport | None", Option(None, "http")]
@@ -84,7 +92,10 @@ def check_options(kind: str, options: Mapping[str, Any]) -> Options:
         if name not in known:
             raise ConfigError(f"This kind of model takes no {name!r}. {suggest(name, known)}")
         if not OPTIONS[name].is_valid(value):
-            raise ConfigError(f"{name}={value!r} must be {OPTIONS[name].must_be}.")
+            shown = (
+                name if OPTIONS[name].kinds == "http" else f"{name}={value!r}"
+            )  # It may be a key.
+            raise ConfigError(f"{shown} must be {OPTIONS[name].must_be}.")
     if given.get("temperature") and given.get("omit_temperature"):
         raise ConfigError("Give temperature= or omit_temperature=, not both.")
     return cast(Options, given)
@@ -123,3 +134,7 @@ def read_headers(options: Options) -> dict[str, str]:
 
 def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)

@@ -63,6 +63,8 @@ class _Job:
 class Local(Client):
     """Requests that arrive together are generated as one batch, so `concurrency` is its size."""
 
+    is_provider = True
+    reports_calls = False
     # The token cap already bounds the work, and a retry would only queue it again.
     timed = False
     # Where it does think, the reply begins with the mark, even if the chat template wrote it.
@@ -202,7 +204,6 @@ class Local(Client):
             text = text.partition(stop)[0]
         mark = _LAST_MARK.search(job.prompt[-64:])
         opened = mark[0] if mark and not split_thinking(f"{mark[0]}text")[1] else ""
-        self.thinks = self.thinks or bool(opened)
         logprobs = logits and [
             (tokenizer.decode([token]), float(step.float().log_softmax(-1)[token]))
             for token, step in zip(tokens[:length], logits, strict=False)

@@ -1,7 +1,7 @@
 """What a model is to safetygate: a name and one method."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
 from pydantic import Field, ValidationInfo, field_validator
 
@@ -10,8 +10,18 @@ from safetygate.replies import Finish, ToolCall
 
 REPLY_TOKENS = 512
 
+Input = Literal["history", "context"]
+# Dumping, copying, printing, pickling and iterating all go through `__dict__`.
+_INPUTS_READ: dict[str, tuple[Input, ...]] = {
+    "messages": ("history",),
+    "context": ("context",),
+    "__dict__": ("history", "context"),
+}
+
 
 class Request(Record):
+    __slots__ = ("_reads",)  # A slot stays out of dumps, copies and comparisons.
+
     messages: tuple[Message, ...]
     max_tokens: int = REPLY_TOKENS
     temperature: float | None = 0.0
@@ -26,13 +36,34 @@ class Request(Record):
     session: Any = Field(default=None, exclude=True, repr=False)
     """The value of the conversation's session. It may hold secrets, so no dump shows it."""
 
+    if not TYPE_CHECKING:  # Type checkers should see only the fields.
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in _INPUTS_READ and (reads := getattr(self, "_reads", None)) is not None:
+                reads.update(_INPUTS_READ[name])
+            return super().__getattribute__(name)
+
     def __hash__(self) -> int:
-        return hash((self.messages, self.conversation))
+        return hash((_peek(self)["messages"], self.conversation))
 
     @property
     def prompt(self) -> str:
         """The text of the last user message."""
-        return next((m.content for m in reversed(self.messages) if m.role == "user"), "")
+        messages = reversed(_peek(self)["messages"])
+        return next((m.content for m in messages if m.role == "user"), "")
+
+
+def _peek(request: Request) -> dict[str, Any]:
+    """Return the request's fields, without counting as a read."""
+    fields: dict[str, Any] = object.__getattribute__(request, "__dict__")
+    return fields
+
+
+def amend(request: Request, reads: set[Input] | None = None, **changes: Any) -> Request:
+    """Copy a request without reading it. What is read of the copy goes to `reads`, as before."""
+    copy = Request.model_construct(**_peek(request) | changes)
+    object.__setattr__(copy, "_reads", getattr(request, "_reads", reads))
+    return copy
 
 
 class Completion(Record):
@@ -55,6 +86,8 @@ class Completion(Record):
     """The provider's word for why the reply ended, if it is none that we know."""
     unread_parts: tuple[str, ...] = ()
     """The kinds of part, such as an image, that came with the reply and are not in it."""
+    has_open_call: bool = False
+    """Whether a provider left a call for its caller to run."""
 
     if TYPE_CHECKING:  # Lists and None are accepted too.
 
@@ -73,6 +106,7 @@ class Completion(Record):
             response_id: str | None = None,
             unknown_finish: str | None = None,
             unread_parts: Sequence[str] = (),
+            has_open_call: bool = False,
         ) -> None: ...
 
     @field_validator("text", "tool_calls", "thinking", mode="before")

@@ -11,12 +11,11 @@ from safetygate.models.http.faults import Fault, dig, items
 from safetygate.models.http.replies import RawReply, add_counts
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
-from safetygate.replies import FINISHES
 
-# What Perplexity, LiteLLM and others put beside the message, and a user may be shown.
+# What Perplexity, LiteLLM and others put beside the message, and a user or a rule must not miss.
 _BESIDE_MESSAGE = (
-    "citations", "search_results", "vertex_ai_grounding_metadata", "images", "related_questions",
-    "tool_calls",
+    "images", "tool_calls", "search_results", "vertex_ai_grounding_metadata",
+    "vertex_ai_url_context_metadata",
 )  # fmt: skip
 
 
@@ -59,7 +58,9 @@ class OpenAI(HTTPClient):
         )
         others = items(data.get("choices"))[1:]
         reply.add_alternatives("choices", [dig(other, "message") for other in others])
-        reply.unread += [k for k in _BESIDE_MESSAGE if any(items(data.get(k) or dig(choice, k)))]
+        for kind in _BESIDE_MESSAGE:
+            if any(value := items(data.get(kind) or dig(choice, kind))):
+                reply.add_field(kind, value)
         reply.fields = {
             "input_tokens": dig(usage, "prompt_tokens"),
             "output_tokens": dig(usage, "completion_tokens"),
@@ -146,7 +147,7 @@ class Responses(HTTPClient):
         return cut.model_copy(update={"finish": "stop"}) if is_complete else cut
 
     async def post(self, body: dict[str, Any]) -> Completion | Fault:
-        reply, cap = await super().post(body), add_counts(body[self.cap_field])
+        reply, cap = await super().post(body), self.find_cap(body)
         # Ollama, llama.cpp and transformers call a reply complete even if the cap cut it off.
         if isinstance(reply, Fault) or reply.finish != "stop" or not cap:
             return reply
@@ -157,12 +158,16 @@ class Responses(HTTPClient):
         output, usage, status = data.get("output"), data.get("usage"), data.get("status")
         reason = dig(data, "incomplete_details", "reason") or status
         unfinished = status in ("incomplete", "failed", "queued", "in_progress", "cancelled")
-        if unfinished and not data.get("error") and FINISHES.get(str(reason), "stop") == "stop":
+        if (
+            unfinished
+            and not data.get("error")
+            and self.finishes.get(str(reason), "stop") == "stop"
+        ):
             raise ModelError(f"{self.name} did not finish its reply ({self.quote(reason)}).")
         messages = [item for item in items(output) if dig(item, "type") == "message"]
         is_cut = any(message.get("status") == "incomplete" for message in messages)
         message = {"content": output} if isinstance(output, list) else None
-        reply = RawReply(message, reason or "none", "length" if is_cut else None)
+        reply = RawReply(message, reason, "length" if is_cut else None)
         parts = (part for message in messages for part in items(message.get("content")))
         tokens = [token for part in parts for token in items(dig(part, "logprobs"))]
         reply.fields = {

@@ -11,7 +11,6 @@ from safetygate.models.http.faults import dig, items
 from safetygate.models.http.replies import BANNED, RawReply, add_counts
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
-from safetygate.replies import FINISHES
 
 _ANTHROPIC_INPUTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _AWS_DOMAINS = {"cn": "amazonaws.com.cn", "eusc": "amazonaws.eu"}
@@ -142,7 +141,9 @@ class Gemini(HTTPClient):
         reason = dig(candidate, "finishReason") or dig(data, "promptFeedback", "blockReason")
         reply = RawReply(candidate, reason)
         reply.add_alternatives("candidates", items(data.get("candidates"))[1:])
-        if reason and not (reply.text or reply.calls or str(reason).lower() in (*FINISHES, BANNED)):
+        if reason and not (
+            reply.text or reply.calls or str(reason).lower() in (*self.finishes, BANNED)
+        ):
             # OTHER and its like do not say that the prompt was found harmful.
             raise ModelError(f"{self.name} gave no reply ({self.quote(reason)}).")
         thought = dig(usage, "thoughtsTokenCount")

@@ -1,14 +1,14 @@
-"""Read a reply, which the APIs shape much alike. Whatever is not known here is reported."""
+"""Read a reply, which the APIs shape much alike. A part that is not known here is reported."""
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from safetygate.errors import ModelAccessError, ModelError, TransientModelError
 from safetygate.models.http.faults import dig, items
 from safetygate.models.protocol import Completion
-from safetygate.replies import FINISHES, ToolCall, find_namespace
+from safetygate.replies import Finish, ToolCall, find_namespace
 
 HIDDEN_THINKING = "[The provider hid this thinking.]"
 
@@ -32,13 +32,20 @@ _RESULT = re.compile(
     re.IGNORECASE,
 )
 _METADATA = re.compile(
-    r"""type | role | id | name | status | phase | channel | tool_call_id | \w*[sS]ignatures?
-    | (avgL|l)ogprobs(Result)? | extra_content | cache_control | context_management | container
-    | stop_(details|reason) | (native_finish_r|finishR)eason | finishMessage | safetyRatings
-    | citationMetadata | continuationToken | partMetadata | mediaResolution
-    | mcp_list_tools | mcp_tool_listing | additional_tools | compaction | reasoning_deadline
-    | current_time_reminder | configuration_update""",
+    r"""\w*[sS]ignatures? | \w*citation\w* | reference | mcp_list_tools | mcp_tool_listing
+    | additional_tools | compaction | reasoning_deadline | current_time_reminder
+    | configuration_update""",
     re.VERBOSE,
+)
+# Any other field is metadata too, unless it holds one of these.
+_MEDIA = re.compile(
+    r"(\w+_)?(image|audio|video|file|attachment)s?(_?(url|data|id)s?)?|document|inline_?data", re.I
+)
+# Metadata that is the only trace of a built-in tool, and the names that such a tool has.
+_GROUNDING = (
+    (r"grounding_?metadata|search_results", r"(google|file|(enterprise_?)?web)_?(search|maps)\w*"),
+    (r"grounding_?metadata", "retrieval"),
+    (r"url_?context_?metadata", "url_?context"),
 )
 _ID_FIELDS = ("tool_use_id", "toolUseId", "call_id", "approval_request_id", "id")
 _CALL_METADATA = (*_ID_FIELDS, "name", "type", "status", "toolType", "toolName", "created_by")
@@ -51,11 +58,14 @@ class RawReply:
     def __init__(self, message: Any, *reasons: object) -> None:
         """`reasons` are why it ended: the API's, and then that of a provider behind a gateway."""
         self.has_message = isinstance(message, dict)
-        self.reasons = [str(reason) for reason in reasons if reason] or ["none"]
+        self.reasons = [str(reason) for reason in reasons if reason]
         self.fields: dict[str, Any] = {}
         """The `Completion`'s token counts, model, id and logprobs."""
         self.unread: list[str] = []
         self.calls: list[dict[str, Any]] = []
+        self.metadata: dict[str, Any] = {}
+        self._callers_calls: list[dict[str, Any]] = []
+        """Those of a kind that the server does not run."""
         self._passages: list[list[str]] = [[]]
         self._thoughts: list[str] = []
         self._awaiting_result: dict[str, dict[str, Any]] = {}
@@ -66,21 +76,36 @@ class RawReply:
         """Take in further choices. Their calls count, and their text is reported as unread."""
         for other in map(RawReply, messages):
             self.calls += other.calls
+            self._callers_calls += other._callers_calls
             self.unread += [kind] if other.text or other.unread else []
 
-    def build_completion(self, name: str) -> Completion:
+    def add_grounding_calls(self, offered: Sequence[str]) -> None:
+        """Count a built-in tool as called if metadata shows its work, so that a ban on it holds."""
+        for kind, value in self.metadata.items():
+            queries = dig(value, "webSearchQueries") or dig(value, 0, "webSearchQueries")
+            tools = "|".join(names for trace, names in _GROUNDING if re.search(trace, kind, re.I))
+            for name in (name for name in offered if re.fullmatch(tools, name, re.I)):
+                if all(call["name"] != name for call in self.calls):
+                    self.calls.append({"name": name, "arguments": queries and {"queries": queries}})
+
+    def build_completion(
+        self, name: str, finishes: Mapping[str, Finish], cap: int | None
+    ) -> Completion:
         endings = [reason.lower() for reason in self.reasons]
         if BANNED in endings:
             raise ModelAccessError(
                 f"{name} answered {BANNED.upper()}: Google has limited this account under its "
                 "prohibited use policy. Appeal to Google before running again."
             )
-        ending = next((e for e in endings if FINISHES.get(e) != "stop"), endings[0])
-        finish = FINISHES.get(ending, "length" if ending in _VAGUELY_CUT and self.text else "stop")
-        if _BROKEN_OFF.fullmatch(ending) or not (self.has_message or finish == "blocked"):
+        ending = next((e for e in endings if finishes.get(e) != "stop"), [*endings, ""][0])
+        finish = finishes.get(ending, "length" if ending in _VAGUELY_CUT and self.text else "stop")
+        if not ending and cap and self._count_tokens() >= cap:
+            finish = "length"
+        is_broken_off = ending not in finishes and _BROKEN_OFF.fullmatch(ending)
+        if is_broken_off or not (self.has_message or finish == "blocked"):
             cause = f"it ended with {ending}" if self.has_message else "no message in the body"
             raise TransientModelError(f"{name} gave no usable reply ({cause}).")
-        if ending in _UNFINISHED:
+        if ending in _UNFINISHED and ending not in finishes:
             raise ModelError(f"{name} did not finish its reply ({ending}).")
         lost = "malformed" in ending or (re.search("tool|function", ending) and not self.calls)
         if lost or not all(isinstance(c["name"], str) and c["name"].strip() for c in self.calls):
@@ -93,16 +118,24 @@ class RawReply:
         }
         for key in ("model", "response_id"):
             fields[key] = value if isinstance(value := fields.get(key), str) and value else None
-        unknown = (_as_word(reason) for reason in self.reasons if reason.lower() not in FINISHES)
+        unknown = (_as_word(reason) for reason in self.reasons if reason.lower() not in finishes)
+        fields |= {"tool_calls": [ToolCall(**call) for call in self.calls]} if self.calls else {}
         return Completion(
             text=_FILTER_NOTICE.sub("", self.text) if finish == "blocked" else self.text,
             finish=finish,
-            tool_calls=[ToolCall(**call) for call in self.calls],
+            has_open_call=any(call["result"] is None for call in self._callers_calls),
             thinking="".join(dict.fromkeys(self._thoughts))
             or HIDDEN_THINKING * bool(self._thoughts),
             unknown_finish=next(unknown, None),
             unread_parts=list(dict.fromkeys(map(_as_word, self.unread))),
             **fields,
+        )
+
+    def _count_tokens(self) -> int:
+        """Without the server's count, guess high, at two bytes to a token."""
+        said = self.text + "".join(self._thoughts)
+        return (
+            add_counts(self.fields.get("output_tokens")) or len(said.encode(errors="replace")) // 2
         )
 
     def _read(self, value: Any) -> None:
@@ -116,8 +149,8 @@ class RawReply:
         elif kind in ("text", "output_text", "refusal", "message"):
             self._passages += [[]] if kind == "message" else []
             self._read_fields(value)
-        else:
-            self._read_part(kind, value)
+        elif not self._read_part(kind, value):
+            self.unread.append(kind)
 
     def _read_fields(self, fields: dict[str, Any]) -> None:
         for kind, value in fields.items():
@@ -133,12 +166,20 @@ class RawReply:
             elif kind == "tool_calls":
                 for call in value if isinstance(value, list) else [value]:
                     self._read_call("tool_call", call)
-            else:
-                self._read_part(kind, value)
+            elif not self._read_part(kind, value):
+                self.add_field(kind, value)
 
-    def _read_part(self, kind: str, part: Any) -> None:
+    def add_field(self, kind: str, value: Any) -> None:
+        """Take in a field that is none of text, thinking and a call."""
+        if _MEDIA.fullmatch(kind) or _RESULT.fullmatch(kind) or kind == "tool_calls":
+            self.unread.append(kind)
+        else:
+            self.metadata[kind] = value
+
+    def _read_part(self, kind: str, part: Any) -> bool:
+        """Return whether its kind is known."""
         if _METADATA.fullmatch(kind):
-            return
+            return True
         if _THINKING.fullmatch(kind):
             self._thoughts.append(_find_thinking(part))
         elif _NAMED_CALL.fullmatch(kind) or _BUILT_IN_CALL.fullmatch(kind):
@@ -148,7 +189,8 @@ class RawReply:
             result = _drop_encrypted(_unwrap(part, "content", "response", *_RESULT_FIELDS))
             call["result"] = {"error": result} if failed else result
         else:
-            self.unread.append(kind)
+            return False
+        return True
 
     def _read_call(self, kind: str, part: Any) -> None:
         self._passages.append([])
@@ -173,6 +215,10 @@ class RawReply:
             call["result"] = _unwrap(results, *_RESULT_FIELDS) if results else None
         self.calls.append(call)
         self._awaiting_result[_find_id(part)] = call
+        # A built-in tool that the caller runs has a `call_id` to answer under.
+        is_servers = kind.startswith("server") or kind in ("mcp_call", "mcp_tool_use")
+        if dig(part, "call_id") or (_NAMED_CALL.fullmatch(kind) and not is_servers):
+            self._callers_calls.append(call)
 
 
 def parse_json(text: str, *, strict: bool) -> Any:
@@ -187,6 +233,10 @@ def add_counts(*counts: Any) -> int | None:
     """Add up those token counts that are sound. Cohere's are typed as floats."""
     sound = [int(n) for n in counts if type(n) in (int, float) and n >= 0 and n % 1 == 0]
     return sum(sound) if sound else None
+
+
+def offers_tools(body: Mapping[str, Any]) -> bool:
+    return bool(_find_first(body, "tools", "functions", "toolConfig", "mcp_servers"))
 
 
 def list_tools(body: Mapping[str, Any]) -> tuple[str, ...] | None:
