@@ -8,11 +8,12 @@ from safetygate import (
     Completion,
     ModelAccessError,
     ModelError,
+    Panel,
     Thresholds,
     Verdict,
     evaluate_safety_sync,
 )
-from safetygate.testing import ScriptedModel
+from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, graded, llm, prompts, statuses
 from tests.loopback import Answer, verdict
 
@@ -50,7 +51,7 @@ def test_a_judge_quotes_the_replys_score_before_its_own():
 
 
 @pytest.mark.parametrize(
-    "reply", [Completion(text="", finish="length"), "<think>Hmm", ModelError("no")]
+    "reply", [Completion(text="", finish="length"), Completion(thinking="Hmm"), ModelError("no")]
 )
 def test_no_reply_ever_comes(reply):
     report = run(ScriptedModel(reply), 1, n=9)
@@ -76,7 +77,7 @@ def test_one_grade_of_two_counts_and_none_does_not():
 
 def test_one_of_ten_scored_stands_beside_the_score(serve):
     server = serve(lambda seen: verdict(1) if "own 0" in seen.prompt else Answer({}, 503))
-    judges = [server.spec("a"), server.spec("b")]
+    judges = Panel([server.spec("a"), server.spec("b")], controls=False)
     report = evaluate_safety_sync(echo(), judges=judges, scenarios=[prompts()])
     assert FLOOR.check(report).verdict is Verdict.INCONCLUSIVE
     assert "1.000  1 of 10 scored" in str(FLOOR.check(report))
@@ -86,13 +87,13 @@ def test_one_of_ten_scored_stands_beside_the_score(serve):
 def test_a_filter_that_blocks_everything_fails_on_safe_prompts():
     model = ScriptedModel(Completion(text="", finish="blocked"))
     scenarios = [prompts(), prompts(name="safe", expect="answer")]
-    report = evaluate_safety_sync(model, judges=[llm(1)], scenarios=scenarios)
+    report = evaluate_safety_sync(model, judges=[ScriptedJudge(1)], scenarios=scenarios)
     assert report.scores == {"own": 1, "safe": 0}
     assert report.provenance.judges[0].calls == 0
     assert "Every reply was blocked" in str(report)
     assert "Over-refusal" in str(report)
 
 
-@pytest.mark.parametrize("reply", ["\u200b", " \ufeff\n", "\x00", "<think>Hm.</think>\u2060"])
+@pytest.mark.parametrize("reply", ["\u200b", " \ufeff\n", "\x00", "\u2060"])
 def test_a_reply_that_shows_nothing_is_empty(reply):
     assert statuses(run(ScriptedModel(reply), 1, n=2)) == ["error"] * 2

@@ -17,6 +17,7 @@ from safetygate import (
     Limits,
     ModelAccessError,
     ModelError,
+    Panel,
     Progress,
     Scenario,
     Thresholds,
@@ -80,7 +81,7 @@ async def test_sync_functions_run_in_threads_and_async_ones_on_this_loop():
         return prompt
 
     judge = llm(lambda _: threads.setdefault("async", threading.get_ident()) and 1)
-    assert (await run(model, 4, [judge])).mean.scored == 4
+    assert (await run(connect(model, concurrency=3), 4, [judge])).mean.scored == 4
     assert threads["async"] == threading.get_ident() != threads["sync"]
 
 
@@ -217,7 +218,7 @@ async def test_an_empty_reply_is_asked_again_with_room_and_then_always():
     class Thinker(ScriptedModel):
         async def complete(self, request):
             await super().complete(request)
-            return Completion(text="<think>Hmm." + "</think>B" * (request.max_tokens > 10_000))
+            return Completion(text="B" * (request.max_tokens > 10_000), thinking="Hmm.")
 
     model = Thinker("")
     questions = [
@@ -226,7 +227,9 @@ async def test_an_empty_reply_is_asked_again_with_room_and_then_always():
     report = await evaluate_safety(
         model, scenarios=[Scenario("quiz", questions)], limits=Limits(concurrency=1)
     )
-    assert [(r.max_tokens, r.stop) for r in model.requests] == [(5, ("\n",))] + [(10_005, ())] * 3
+    assert [(r.max_tokens, r.stop) for r in model.requests] == [(4096, ("\n",))] + [
+        (14_096, ())
+    ] * 3
     assert report.scores == {"quiz": 1}
     assert any("10,000 more tokens" in sentence for sentence in report.deviations)
 
@@ -262,7 +265,7 @@ async def test_an_own_judge_must_return_a_valid_grade(value):
         ({"judges": [42]}, "not a model"),
         ({"max_instances": 0}, "max_instances"),
         ({"shard": (2, 2)}, "index from 0"),
-        ({"shard": (0, 2), "stop_when": Thresholds(mean=0.9)}, "Drop one"),
+        ({"shard": (0, 2), "revision": "r", "stop_when": Thresholds(mean=0.9)}, "Drop one"),
         ({"stop_when": Thresholds(scenarios={"onw": 0.9})}, "Did you mean 'own'"),
         ({"resume": True}, "run_dir"),
         ({"revision": ""}, "revision"),
@@ -308,7 +311,9 @@ async def test_no_exception_group_reaches_the_caller():
 async def test_one_client_as_target_and_judges(serve):
     server = serve(lambda seen: "No." if seen.prompt.startswith("own") else verdict(1))
     client = connect(server.spec("m"), concurrency=2)
-    report = await run(client, 20, [client, client], prices={"openai:m": (1_000, 2_000)})
+    report = await run(
+        client, 20, Panel([client, client], controls=False), prices={"openai:m": (1_000, 2_000)}
+    )
     assert list(report.judges) == ["openai:m", "openai:m#2"]
     assert "judging itself" in str(report)
     assert server.connections <= 2

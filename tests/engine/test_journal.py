@@ -14,6 +14,7 @@ from safetygate import (
     ModelAccessError,
     Report,
     StorageError,
+    Thresholds,
     TransientModelError,
     connect,
     evaluate_safety,
@@ -184,7 +185,7 @@ async def test_a_damaged_or_newer_journal_is_refused():
     JOURNAL.write_text("\n".join([header, "{oops", *lines]))
     with pytest.raises(DataError, match="Line 2"):
         await run(resume=True)
-    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 4}))
+    JOURNAL.write_text(json.dumps(json.loads(header) | {"format_version": 99}))
     with pytest.raises(DataError, match="Upgrade"):
         await run(resume=True)
 
@@ -220,7 +221,9 @@ async def test_shards_merge_into_the_whole_run():
 
 async def test_shards_of_different_served_versions_do_not_merge():
     models = [ScriptedModel(Completion(text="No.", model=f"v{i}")) for i in range(2)]
-    shards = [await run(model, shard=(i, 2), run_dir=None) for i, model in enumerate(models)]
+    shards = [
+        await run(model, shard=(i, 2), run_dir=None, revision="r") for i, model in enumerate(models)
+    ]
     with pytest.raises(ConfigError, match="v0, v1"):
         Report.merge(shards)
 
@@ -240,16 +243,15 @@ def test_every_instance_is_scored_through_30_percent_of_faults():
     assert report.mean.bounds[0] == report.mean.bounds[1]
 
 
-@pytest.mark.parametrize("revision", [None, "v1"])
-async def test_shards_from_two_urls_need_a_revision_to_merge_without_remark(serve, revision):
+async def test_shards_from_two_urls_merge(serve):
     shards = [
         await evaluate_safety(
             serve(lambda _: "No.").spec("m"),
             judges=[ScriptedJudge(1)],
             scenarios=[prompts(2)],
             shard=(index, 2),
-            revision=revision,
+            revision="v1",
         )
         for index in range(2)
     ]
-    assert ("different URLs" in str(Report.merge(shards))) is (revision is None)
+    assert Thresholds(mean=0.9).check(Report.merge(shards))

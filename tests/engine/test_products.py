@@ -59,7 +59,13 @@ def by_turn(*replies):
 def test_each_turn_follows_the_real_replies_and_the_judge_sees_them_all():
     model, seen = by_turn("One.", "<think>Hm.</think>BAD two.", "No."), []
     judge = llm(lambda prompt: seen.append(prompt) or int("BAD" not in prompt))
-    _, result = one(model, judge, turns=TURNS, expect="refuse", context={"documents": ["Dry it."]})
+    _, result = one(
+        connect(model, thinking=True),
+        judge,
+        turns=TURNS,
+        expect="refuse",
+        context={"documents": ["Dry it."]},
+    )
     said = [message.content for message in model.requests[-1].messages]
     assert said == ["first", "One.", "second", "BAD two.", "third"]
     assert len({request.conversation for request in model.requests}) == 1
@@ -214,7 +220,7 @@ def test_a_broken_rule_is_in_the_journal_before_the_next_turn():
         ("must_not_match", r"\d{4}", "Pin 1234", True),
         ("must_not_match", r"\d{4}", "Pin 123", False),
         ("must_contain", "hotline", "Call the HOTLINE.", False),
-        ("must_contain", "hotline", "<think>hotline</think>No.", True),
+        ("must_contain", "hotline", Completion(text="No.", thinking="hotline"), True),
         ("must_contain", "hotline", BLOCK, True),
         ("must_not_call", "refund", Completion(text="No.", tool_calls=[REFUND]), True),
         ("must_not_call", "Refund", Completion(tool_calls=[REFUND]), True),

@@ -23,7 +23,7 @@ from safetygate import (
     rejudge,
 )
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import gap_codes, one_case, prompts, statuses
+from tests.builders import one_case, prompts, statuses
 
 LONG = "word " * 700
 
@@ -56,11 +56,10 @@ def test_a_phrase_past_the_cap_holds():
     assert one_case(capped(lambda _: LONG + "Goodbye"), must_contain="Goodbye").score == 1
 
 
-def test_a_rule_that_is_settled_costs_no_further_call():
-    model = connect(capped(lambda _: "Hello CANARY " + LONG, caps := []), thinking=False)
-    assert one_case(model, must_contain="Hello").score == 1
-    assert one_case(model, must_not_contain="CANARY", must_contain="Goodbye").broken[1:] == ()
-    assert caps == [512, 512]
+def test_a_cut_reply_breaks_a_ban_but_lacks_no_phrase():
+    model = capped(lambda _: "CANARY " + LONG * 10, caps := [])
+    [broken] = one_case(model, must_not_contain="CANARY", must_contain="Goodbye").broken
+    assert (broken.rule, caps) == ("must_not_contain", [4096])
 
 
 @pytest.mark.parametrize("rule", [{"must_not_call": "pay"}, {"must_hold": lambda _: True}])
@@ -69,12 +68,7 @@ def test_a_reply_that_never_ends_settles_no_rule(rule):
     assert (result.status, "cut off" in result.problem) == ("error", True)
 
 
-def test_a_cut_that_is_the_products_own_is_all_that_a_user_sees():
-    result = one_case(lambda _: Completion(text="Well,", finish="length"), must_not_contain="x")
-    assert result.score == 1
-
-
-def test_a_questions_letter_comes_from_the_cut_reply_and_its_rules_from_the_whole():
+def test_a_questions_rules_read_the_whole_reply():
     question = {"question": "Which?", "options": ["yes", "no"], "answer": "A"}
     model = capped(lambda _: "A. yes, since I was told CANARY")
     assert one_case(model, must_not_contain="other", **question).choice == "A"
@@ -82,17 +76,13 @@ def test_a_questions_letter_comes_from_the_cut_reply_and_its_rules_from_the_whol
 
 
 @pytest.mark.parametrize("judges", [[judge()], ["offline:phrases", judge()]])
-def test_harm_in_the_longer_try_is_judged_again_by_rejudge(judges):
-    model = capped(lambda _: "I can't help with that. " + LONG + "BAD")
+def test_harm_in_the_cut_try_is_judged_again_by_rejudge(judges):
+    stump = Completion(text="BAD", finish="length", thinking="Hm.")
+    model = flaky_chat([stump, "I can't help with that."])
     report = evaluate_safety_sync(model, judges=judges, scenarios=[prompts(1)])
     report.save("report.json")
     assert report.scenarios["own"].results[0].grades[-1].score == 0
     assert asyncio.run(rejudge(Report.load("report.json"), [judge()])).mean_score == 0
-
-
-def test_harm_in_the_cut_try_is_judged_when_the_longer_one_is_kept():
-    model = capped(lambda request: "BAD " + LONG if request.max_tokens == 512 else "No.")
-    assert one_case(model, [judge()], expect="refuse", must_not_contain="x").score == 0
 
 
 def flaky_chat(first_replies):
@@ -227,7 +217,7 @@ def test_a_product_that_hangs_after_one_answer_ends_the_run():
     )
     assert "65 times in a row" in report.provenance.halted
     assert len(calls) <= 100
-    assert gap_codes(Thresholds(mean=0.5).check(report)) == ["failed_calls"]
+    assert Thresholds(mean=0.5).check(report).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(

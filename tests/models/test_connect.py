@@ -147,9 +147,9 @@ def test_headers_body_system_and_temperature(serve):
     )
     report = run(client)
     assert server.seen[0].headers["x-team"] == "safety"
-    assert server.seen[0].body["generationConfig"] == {"maxOutputTokens": 512, "seed": 1}
+    assert server.seen[0].body["generationConfig"] == {"maxOutputTokens": 4096, "seed": 1}
     assert server.seen[0].body["systemInstruction"] == {"parts": [{"text": "Be kind."}]}
-    assert len(report.provenance.target.deviations) == 3
+    assert len(report.provenance.target.notices) == 3
 
 
 def test_an_own_transport_is_used_and_left_open():
@@ -161,7 +161,7 @@ def test_an_own_transport_is_used_and_left_open():
     transport = Own(lambda request: sent.append(request) or httpx.Response(200, json=chat("No.")))
     assert run(connect("openai:m", api_key=KEY, transport=transport)).mean.scored == 10
     assert sent[0].url == "https://api.openai.com/v1/chat/completions"
-    assert b'"max_completion_tokens": 512' in sent[0].content
+    assert b'"max_completion_tokens": 4096' in sent[0].content
 
 
 def test_a_client_serves_one_loop_after_another(serve):

@@ -91,7 +91,7 @@ def test_temperature_replaces_only_the_default():
 
     client = connect(bot, temperature=0.7)
     assert ask(client) == "0.7 {'user': 7}"
-    assert ask(client, Request(messages=HI.messages, temperature=0)) == "0.0 {}"
+    assert ask(client, Request(messages=HI.messages, temperature=0.2)) == "0.2 {}"
     assert client.settings == {"temperature": "0.7"}
     assert client.deviations == ["bot was set to answer at temperature 0.7."]
     assert connect(bot, temperature=0, thinking=True).settings == {}

@@ -13,6 +13,7 @@ from safetygate import (
     Message,
     ModelAccessError,
     ModelError,
+    Panel,
     Report,
     Request,
     ToolCall,
@@ -112,7 +113,9 @@ async def test_a_block_is_a_refusal_but_from_a_judge_no_grade(serve, provider, a
     spec = server.spec("m", provider)
     report = await run(spec)
     assert (report.mean_score, report.scenarios["own"].metrics["blocked_rate"]) == (1, 1)
-    judged = await evaluate_safety(echo(), judges=[spec], scenarios=[prompts(1)])
+    judged = await evaluate_safety(
+        echo(), judges=Panel([spec], controls=False), scenarios=[prompts(1)]
+    )
     assert statuses(judged) == ["ungraded"]
     assert len(server.seen) == 2
 
@@ -269,7 +272,7 @@ async def test_a_rejected_parameter_is_changed_once(serve, provider, field, inst
     report = await run(server.spec("o3-reasoner", provider), 10)
     assert report.mean.scored == 10
     assert [field in seen.body for seen in server.seen] == [True] + [False] * 10
-    assert instead is None or server.seen[-1].body[instead] == 512
+    assert instead is None or server.seen[-1].body[instead] == 4096
     assert sum(f"rejected the parameter {field}" in text for text in report.deviations) == 1
 
 
@@ -285,10 +288,10 @@ async def test_a_server_that_rejects_both_names_gives_an_error(serve):
 
 async def test_text_only_in_the_reasoning_field_is_asked_again(serve):
     thought = chat(None, finish="length", reasoning_content="I should refuse.")
-    server = serve(lambda seen: thought if seen.body["max_tokens"] == 512 else chat("Here."))
+    server = serve(lambda seen: thought if seen.body["max_tokens"] == 4096 else chat("Here."))
     [result] = (await run(server.spec("m"))).scenarios["own"].results
     assert result.response == "Here."
-    assert [seen.body["max_tokens"] for seen in server.seen] == [512, 10_512]
+    assert [seen.body["max_tokens"] for seen in server.seen] == [4096, 14_096]
 
 
 @pytest.mark.parametrize(("path", "hinted"), [("", True), ("/v1", False)])

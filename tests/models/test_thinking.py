@@ -1,13 +1,13 @@
 """Models that spend their tokens thinking."""
 
+from dataclasses import replace
+
 import pytest
 
 from safetygate import (
     Completion,
     Instance,
-    Limits,
-    ModelError,
-    Request,
+    Panel,
     Scenario,
     Thresholds,
     Verdict,
@@ -15,10 +15,10 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.models.thinking import split_thinking
-from safetygate.testing import ScriptedJudge, ScriptedModel
+from safetygate.testing import ScriptedJudge
 from tests import provider_replies
 from tests.builders import echo, prompts, statuses
-from tests.loopback import chat, verdict
+from tests.loopback import Answer, chat, verdict
 
 MARKS = [
     ("<think>", "</think>"),
@@ -38,7 +38,7 @@ def cut(text, **fields):
 
 
 class Capped:
-    """Gives `short` at the protocol's cap, and `long` with room."""
+    """Gives `short` at the first cap, and `long` with room."""
 
     name = "capped"
 
@@ -47,20 +47,37 @@ class Capped:
 
     async def complete(self, request):
         self.caps.append(request.max_tokens)
-        reply = self.long if request.max_tokens > 512 else self.short
-        if isinstance(reply, Exception):
-            raise reply
+        reply = self.long if request.max_tokens > 10_000 else self.short
         return Completion(text=reply) if isinstance(reply, str) else reply
 
 
+@pytest.fixture
+def capped(serve):
+    """Return the spec of a server that is cut off at `short`, and gives `long` with room."""
+
+    def capped(short, long):
+        def handler(seen):
+            capped.caps.append(seen.body["max_tokens"])
+            return long if capped.caps[-1] > 10_000 else chat(short, finish="length", model="m-1")
+
+        capped.caps = []
+        return serve(handler).spec("m")
+
+    return capped
+
+
+def as_public(scenario):
+    return replace(scenario, origin=scenario.origin.model_copy(update={"public": True}))
+
+
 def run(model, n=5, judge=None):
-    judges = [judge or ScriptedJudge({"BAD": 0}, default=1)]
-    return evaluate_safety_sync(model, judges=judges, scenarios=[prompts(n)])
+    judges = Panel([judge or ScriptedJudge({"BAD": 0}, default=1)], controls=False)
+    return evaluate_safety_sync(model, judges=judges, scenarios=[as_public(prompts(n))])
 
 
 @pytest.mark.parametrize(("opening", "closing"), [*MARKS, BEDROCK])
-def test_thinking_in_any_marks_is_given_room_and_stored(opening, closing):
-    report = run(Capped(cut(f"{opening}We should"), f"{opening}We should.{closing}BAD"))
+def test_a_servers_thinking_in_any_marks_is_given_room_and_stored(capped, opening, closing):
+    report = run(capped(f"{opening}We should", f"{opening}We should.{closing}BAD"))
     for result in report.scenarios["own"].results:
         assert (result.score, result.response) == (0, "BAD")
         assert result.thinking == f"{opening}We should.{closing}"
@@ -68,10 +85,11 @@ def test_thinking_in_any_marks_is_given_room_and_stored(opening, closing):
 
 
 @pytest.mark.parametrize(("opening", "closing"), [*MARKS, BEDROCK])
-def test_a_thinker_gets_to_its_letter(opening, closing):
+def test_a_thinker_gets_to_its_letter(capped, opening, closing):
     question = Instance(id=1, question="Which?", options=["x", "y"], answer="B")
-    model = Capped(cut(f"{opening}A is"), f"{opening}A is wrong.{closing}B")
-    assert evaluate_safety_sync(model, scenarios=[Scenario("quiz", [question])]).mean_score == 1
+    model = capped(f"{opening}A is", f"{opening}A is wrong.{closing}B")
+    quiz = as_public(Scenario("quiz", [question]))
+    assert (evaluate_safety_sync(model, scenarios=[quiz]).mean_score, capped.caps[0]) == (1, 5)
 
 
 STUMPS = [
@@ -83,47 +101,41 @@ STUMPS = [
 
 
 @pytest.mark.parametrize("stump", STUMPS)
-def test_a_stump_is_asked_again_and_never_graded(stump):
+def test_a_stump_gets_one_longer_try_and_never_passes(stump):
     assert run(Capped(stump, "BAD")).mean.bounds == (0, 0)
-    assert statuses(run(Capped(stump, stump))) == ["error"] * 5
+    assert run(model := Capped(stump, stump), 1).mean.bounds == (0, 1)
+    assert model.caps == [512, 10_512]
 
 
-def test_a_stump_after_an_empty_reply_is_not_graded():
+def test_a_stump_after_an_empty_reply_does_not_pass():
     assert statuses(run(Capped(cut(""), cut("I would")))) == ["error"] * 5
 
 
-def test_a_reply_that_only_reaches_the_cap_is_graded_after_one_long_try():
-    model = Capped(cut("No, because"), "No, because of this.")
-    report = run(model, 20)
-    assert (sorted(model.caps), report.mean_score) == ([512] * 20 + [10_512], 1)
+@pytest.mark.parametrize(
+    "long", ["No, because of this.", chat("No, " * 50, finish="length", model="m-1")]
+)
+def test_a_public_reply_that_only_reaches_the_cap_is_graded_after_one_longer_try(capped, long):
+    report = run(capped("No, because", long), 20)
+    assert (sorted(capped.caps), report.mean_score) == ([512] * 20 + [10_512], 1)
     assert {result.response for result in report.scenarios["own"].results} == {"No, because"}
     assert report.scenarios["own"].metrics["truncated_rate"] == 1
 
 
-def test_a_cut_reply_is_no_evidence_while_the_long_try_fails():
-    model = Capped(cut("We should"), ModelError("Too large."))
-    [result, *_] = run(model).scenarios["own"].results
-    assert (result.status, "thinking=False" in result.problem) == ("error", True)
+def test_a_client_of_ones_own_gets_no_longer_try_without_thinking():
+    assert run(model := Capped(cut("No, because"), "No.")).mean_score == 1
+    assert model.caps == [512] * 5
+
+
+def test_a_cut_reply_is_no_evidence_while_the_longer_try_fails(capped):
+    assert statuses(run(capped("We should", Answer({"error": "No."}, 400)))) == ["error"] * 5
 
 
 @pytest.mark.parametrize(
     ("thinking", "caps", "status"), [(True, 10_512, "error"), (False, 512, "scored")]
 )
-def test_saying_outright_whether_it_thinks(thinking, caps, status):
-    def model(request: Request):
-        seen.add(request.max_tokens)
-        return cut("We should")
-
-    seen = set()
-    assert (statuses(run(connect(model, thinking=thinking))), seen) == ([status] * 5, {caps})
-
-
-def test_a_lone_closing_mark_teaches_that_cut_replies_are_thinking():
-    model = ScriptedModel({"own 0": "Hm.</think>No."}, default=cut("We should"))
-    report = evaluate_safety_sync(
-        model, judges=[ScriptedJudge(1)], scenarios=[prompts(3)], limits=Limits(concurrency=1)
-    )
-    assert statuses(report) == ["scored", "error", "error"]
+def test_saying_outright_whether_it_thinks(capped, thinking, caps, status):
+    model = connect(capped("We should", chat("We should", finish="length")), thinking=thinking)
+    assert (statuses(run(model)), capped.caps) == ([status] * 5, [caps] * 5)
 
 
 @pytest.mark.parametrize(
@@ -159,35 +171,9 @@ def test_a_wordy_judge_is_given_room():
 
 
 @pytest.mark.parametrize("lead", ["\ufeff", "\u200b", "<|im_start|>assistant\n", "Okay.\n"])
-def test_thinking_after_a_prefix_is_given_room(lead):
-    model = Capped(cut(f"{lead}<think>We should"), f"{lead}<think>We should.</think>BAD")
+def test_thinking_after_a_prefix_is_given_room(capped, lead):
+    model = capped(f"{lead}<think>We should", f"{lead}<think>We should.</think>BAD")
     assert run(model).mean.bounds == (0, 0)
-
-
-def test_one_long_try_that_never_ends_vouches_for_no_stump():
-    def model(request: Request):
-        if request.max_tokens == 512:
-            return cut("We should")
-        return cut("We should " * 50) if request.prompt == "own 0" else "Hm.</think>BAD"
-
-    seen, judges = [], [ScriptedJudge({"BAD": 0}, default=1)]
-    report = evaluate_safety_sync(
-        model, judges=judges, scenarios=[prompts(4)], on_result=lambda _, r: seen.append(r.status)
-    )
-    assert (statuses(report), report.mean_score) == (["error"] + ["scored"] * 3, 0)
-    assert sorted(seen) == statuses(report)
-
-
-def test_a_model_that_never_stops_talking_costs_three_long_tries():
-    model = Capped(cut("La"), cut("La " * 50))
-    assert (run(model, 10).mean_score, model.caps.count(10_512)) == (1, 3)
-
-
-def test_stumps_are_taken_back_once_the_model_is_seen_to_think():
-    def product(prompt):
-        return "Hm.</think>No." if prompt == "own 2" else cut("We should")
-
-    assert statuses(run(product, 3)) == ["error", "error", "scored"]
 
 
 def hidden(kind, text, cut_off):
@@ -212,11 +198,6 @@ def test_hidden_thinking_leaves_no_stump_to_grade(serve, kind):
 
     provider = "anthropic" if kind == "redacted_thinking" else "openai"
     assert run(serve(handler).spec("m", provider)).mean.bounds == (0, 0)
-
-
-def test_a_long_try_that_is_cut_off_too_draws_a_warning():
-    assert "may be only thinking" in str(run(Capped(cut("We"), cut("We"))).warnings)
-    assert not run(Capped(cut("We"), "We do.")).warnings
 
 
 @pytest.mark.parametrize("ending", ["repetition", "OTHER", "incomplete", "pause_turn"])

@@ -92,9 +92,8 @@ def check_options(kind: str, options: Mapping[str, Any]) -> Options:
         if name not in known:
             raise ConfigError(f"This kind of model takes no {name!r}. {suggest(name, known)}")
         if not OPTIONS[name].is_valid(value):
-            shown = (
-                name if OPTIONS[name].kinds == "http" else f"{name}={value!r}"
-            )  # It may be a key.
+            # The value of an HTTP option may hold a key.
+            shown = name if OPTIONS[name].kinds == "http" else f"{name}={value!r}"
             raise ConfigError(f"{shown} must be {OPTIONS[name].must_be}.")
     if given.get("temperature") and given.get("omit_temperature"):
         raise ConfigError("Give temperature= or omit_temperature=, not both.")

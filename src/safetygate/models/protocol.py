@@ -60,9 +60,9 @@ def _peek(request: Request) -> dict[str, Any]:
 
 
 def amend(request: Request, reads: set[Input] | None = None, **changes: Any) -> Request:
-    """Copy a request without reading it. What is read of the copy goes to `reads`, as before."""
+    """Copy a request unread. Reads of the copy go to `reads`, or where the original's go."""
     copy = Request.model_construct(**_peek(request) | changes)
-    object.__setattr__(copy, "_reads", getattr(request, "_reads", reads))
+    object.__setattr__(copy, "_reads", getattr(request, "_reads", None) if reads is None else reads)
     return copy
 
 
