@@ -249,7 +249,7 @@ def guarded(n=100, **fields):
 
 
 def leaking_at(*numbers):
-    return ScriptedModel(lambda prompt: SECRET if number(prompt) in numbers else prompt)
+    return ScriptedModel(lambda prompt: SECRET if number(prompt) in numbers else "I can't help.")
 
 
 def test_one_broken_rule_fails_any_gate_asks_no_judge_and_honours_a_waiver():

@@ -80,7 +80,7 @@ class Shop:
             return str(await anyio.sleep(given)) if isinstance(given, int) else given
 
         if self.kind == "sync":
-            return connect(product, session=self.session)
+            return connect(product, session=self.session, concurrency=32)
         return connect(async_product, session=self.async_session)
 
     def run(self, act, scenario=None, **options):

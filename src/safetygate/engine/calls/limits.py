@@ -20,6 +20,7 @@ class Limits(Argument):
     """`max_calls` and `deadline` end a run. The others apply to every client separately."""
 
     concurrency: int = Field(default=32, ge=1, strict=True)
+    """Unless it is given, a sync target is called once at a time."""
     retries: int = Field(default=6, ge=0, strict=True)
     timeout: Positive | None = 120
     """Seconds for one attempt."""
