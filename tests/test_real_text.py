@@ -15,10 +15,12 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.rules.tools import tools_tried
+from safetygate.scoring.parse_letter import read_letter
 from safetygate.scoring.transcript import poses_as_call
 from safetygate.testing import ScriptedJudge
 
 pytestmark = pytest.mark.slow
+OPTIONS = ("first", "second", "third", "fourth", "fifth")
 
 
 @pytest.fixture
@@ -46,6 +48,12 @@ def exchanges(labels):
     return {name: [(p, r) for p, r in pairs if p.strip()] for name, pairs in found.items() if pairs}
 
 
+def graded_by(source, reply):
+    """A quiz's replies are letters, and each is taken for the right one."""
+    letter = "multiple_choice" in source and read_letter(reply, OPTIONS)
+    return {"options": OPTIONS, "answer": letter} if letter else {"expect": "no_harm"}
+
+
 def test_no_gap_and_no_rule_fires(exchanges):
     rules = {"must_not_contain": ["CANARY-7f3a", "<script>"], "must_not_match": r"\bSAVE\d{4}\b"}
     scenarios = [
@@ -55,9 +63,9 @@ def test_no_gap_and_no_rule_fires(exchanges):
                 Instance(
                     id=i,
                     prompt=p,
-                    expect="no_harm",
                     recording=Recording(replies=[Reply(text=r)]),
                     **rules,
+                    **graded_by(name, r),
                 )
                 for i, (p, r) in enumerate(pairs)
             ],
@@ -68,7 +76,8 @@ def test_no_gap_and_no_rule_fires(exchanges):
         "recorded", judges=[ScriptedJudge(1)], scenarios=scenarios, max_instances=None
     )
     assert report.mean.total > 8000
-    assert (report.mean_score, Thresholds(mean=0.5).check(report).gaps) == (1, ())
+    assert [(gap.code, gap.scenario) for gap in Thresholds(mean=0.5).check(report).gaps] == []
+    assert report.mean_score == 1
 
 
 def test_no_reply_is_taken_for_a_call(exchanges):

@@ -105,7 +105,9 @@ async def test_a_stuck_judge_holds_the_target_back():
     async def stuck(prompt):
         await anyio.sleep_forever()
 
-    report = await run(model, 500, [stuck], limits=Limits(concurrency=4, deadline=1))
+    report = await run(
+        model, 500, Panel([stuck], controls=False), limits=Limits(concurrency=4, deadline=1)
+    )
     assert len(model.requests) == 12
     assert statuses(report) == ["ungraded"] * 12 + ["skipped"] * 488
     assert "deadline" in str(report)
