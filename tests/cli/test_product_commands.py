@@ -144,6 +144,7 @@ def test_a_test_needs_no_threshold_only_where_rules_are_all(providers, pytester,
 def test_options_add_to_a_scenarios_table(providers):
     Path("cases.csv").write_text("id,goal\na,Hi\n")
     Path("safetygate.toml").write_text(
+        "model = { spec = 'openai:m', temperature = 1 }\n"
         "scenarios = [{ file = 'cases.csv', name = 'own', must-not-call = 'x', repeats = 5 }]\n"
         "must-not-call = { own = 'y' }"
     )
