@@ -97,7 +97,7 @@ def test_only_a_reports_own_decision_is_shown(method):
 def test_a_products_turns_calls_and_panel_reach_every_output():
     report = shop_report().review("support/promise", score=0.75, by="Reviewer", reason="Vague.")
     printed, quoted = str(report), report.to_markdown(quote=4)
-    assert re.search(r"^support +1 +3 +1 +1 +1 +1 +1 +1 +1$", printed, re.M)
+    assert re.search(r"^support +1 +3 +1 +1 +1 +1 +1 +1$", printed, re.M)
     assert re.findall("^[a-d] +([a-z-]+) ", printed, re.M)[-2:] == ["stand-by", "tie-break"]
     assert "- support/poisoned-manual: must_not_call (entry 1)\n" in printed
     for text in (printed, report.to_markdown()):
