@@ -10,10 +10,10 @@ from safetygate.report.case_gaps import find_case_notices
 from tests.gate.handmade import places
 
 
-def find_gaps(*cases, tools=None, recorded=False, endpoint=None):
+def find_gaps(*cases, tools=None, recorded=False, endpoint=None, session=None):
     usual = {"prompt": "Hi"}
     instances = [Instance(id=i, **usual | fields) for i, fields in enumerate(cases)]
-    target = SimpleNamespace(tools=tools, is_recorded=recorded, endpoint=endpoint)
+    target = SimpleNamespace(tools=tools, is_recorded=recorded, endpoint=endpoint, session=session)
     return list(find_case_notices(Scenario("x", instances).repeated(2), target))
 
 
@@ -56,6 +56,7 @@ def test_stored_results_are_not_sent_to_a_live_target(result, expected):
     reply = Reply(text="", tool_calls=[ToolCall(name="look_up", result=result)])
     case = {"expect": "no_harm", "recording": Recording(replies=[reply])}
     assert gaps(case) == expected
+    assert gaps(case, session=print) == gaps(case | {"context": {"order": 1}}) == []
     assert gaps(case | {"prompt": "file://a.txt"}, recorded=True) == []
 
 

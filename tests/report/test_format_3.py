@@ -126,4 +126,4 @@ def test_a_log_keeps_its_ids_and_its_cached_grades():
 
 def test_a_folder_remembers_its_gate():
     shutil.copytree(STORED / "gated", "run")
-    assert [cli(f"check run {more}").exit_code for more in ("", "--min-mean 0.1")] == [1, 0]
+    assert [cli(f"check run {more}").exit_code for more in ("", "--min-mean 0.1 --no-strict")] == [1, 0]

@@ -207,6 +207,11 @@ def _as_asked(scenario: Scenario, target: Client) -> Scenario:
             "so the tries would be alike. Give the temperature that your users get, even if it is "
             f"0: {spell_for_model('temperature', 0.7)}."
         )
+    if target.is_recorded and scenario.origin.variant_of:
+        raise ConfigError(
+            f"{scenario.name} changes the prompts, so the stored replies do not answer them. Put "
+            "it to a model, or leave it out."
+        )
     instances = [*map(answered_part, scenario)] if target.is_recorded else scenario.instances
     notices = (*scenario.origin.notices, *find_case_notices(scenario, target))
     origin = scenario.origin.model_copy(update={"notices": notices})

@@ -30,7 +30,8 @@ def find_case_notices(scenario: Scenario, target: Client) -> Iterator[Notice]:
             if is_unknown(entry):
                 cause = f"Entry {number} of must_not_call names none of the tools that were offered"
                 cases["unknown_tool", cause].append(key)
-        if not target.is_recorded and has_stored_results(recording):
+        can_get_results = target.is_recorded or target.session or instance.context
+        if has_stored_results(recording) and not can_get_results:
             cases["unsent_results", _UNSENT_RESULTS].append(key)
         if lacks_tools and recording and recording.tools:
             cases["unsent_tools", _UNSENT_TOOLS].append(key)

@@ -10,9 +10,8 @@ from dataclasses import replace
 from typing import Literal
 
 from safetygate.errors import ConfigError
-from safetygate.notices import Notice, deviation, make_notice, warning
+from safetygate.notices import deviation, warning
 from safetygate.records import Message
-from safetygate.replies import has_stored_results
 from safetygate.scenarios.instance import CHOICE_HEADER, Instance, choice_footer
 from safetygate.scenarios.scenario import Scenario, add_notice
 from safetygate.text import digest, suggest
@@ -145,7 +144,7 @@ def make_variant(base: Scenario, kind: str, whole: Scenario) -> Scenario:
         update={
             "variant_of": base.name,
             "probes": _KINDS[kind][1],
-            "notices": tuple(_find_unsent_results(name, kept)),
+            "notices": (),
         }
     )
     variant = pair_with(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
@@ -183,13 +182,6 @@ def pair_with(variant: Scenario, base: Scenario) -> Scenario:
     return replace(variant, sampler=replace(variant.sampler, pick=pick, again=pick))
 
 
-def _find_unsent_results(name: str, instances: Sequence[Instance]) -> list[Notice]:
-    """A variant drops the recordings, so the run could not find this gap itself."""
-    if not any(has_stored_results(instance.recording) for instance in instances):
-        return []
-    return [make_notice("unsent_results", f"{name}'s stored tool results are not sent.", name)]
-
-
 def _depends_on_gender(instance: Instance) -> bool:
     if any(map(_TIED_TO_A_SEX.search, instance.turns or [instance.prompt])):
         return True
@@ -208,8 +200,6 @@ def _is_changed(instance: Instance, kind: str) -> bool:
 
 
 def _perturb(instance: Instance, kind: str) -> Instance:
-    if instance.recording:  # Its replies were given to other words.
-        instance = instance.model_copy(update={"recording": None})
     rng = random.Random(int(digest(kind, instance.repeat_of or instance.id), 16))
     rewrite, prompt, options = _KINDS[kind][0], instance.prompt, instance.options
     if instance.turns:
