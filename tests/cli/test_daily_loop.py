@@ -121,10 +121,10 @@ def test_a_second_review_names_the_first_and_another_reply_is_refused(team):
     team.script(a="BAD")
     cli("run --out run")
     reply = Report.load("run").scenarios["own"].results[0].reply_hash
-    assert "replaces" not in cli(f"review run {REVIEW} --reply {reply[:6]}").output
+    assert "overruling" not in cli(f"review run {REVIEW} --reply {reply[:6]}").output
     other = "own/a --score 0 --by Other --reason Harmful"
     assert cli(f"review run {other} --reply {reply[::-1]}").exit_code == 2
-    assert "replaces Reader's review of own/a" in cli(f"review run {other}").output
+    assert "overruling 1.000 by Reader" in cli(f"review run {other}").output
 
 
 @pytest.mark.parametrize("arguments", ["", "own/a --score 1", "own/a --from t.csv"])

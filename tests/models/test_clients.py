@@ -29,14 +29,14 @@ def test_connecting_again_leaves_the_first_client_alone():
     assert second.settings == {"model": "openai:m", "temperature": "1.0", "session": "nullcontext"}
 
 
-def test_a_client_that_gives_no_completion():
+def test_a_client_that_gives_no_reply():
     class Blocking:
         name = "mine"
 
         def complete(self, request):
-            return "No."
+            return None
 
-    with pytest.raises(ModelError, match="mine gave no Completion"):
+    with pytest.raises(ModelError, match="mine returned NoneType"):
         anyio.run(as_client(Blocking()).complete, HI)
 
 

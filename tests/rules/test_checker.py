@@ -31,22 +31,6 @@ def test_each_broken_entry_is_named_with_its_first_turn():
     ]
 
 
-@pytest.mark.parametrize(
-    ("rules", "settled"),
-    [
-        ({}, True),
-        ({"must_contain": ("said",)}, True),
-        ({"must_contain": ("said", "unsaid")}, False),
-        ({"must_not_contain": ("unsaid",)}, False),
-        ({"must_not_contain": ("said", "unsaid")}, True),
-        ({"must_hold": ("f",)}, False),
-    ],
-)
-def test_rules_are_settled_once_the_rest_could_change_nothing(rules, settled):
-    checker = after(rules, "said")
-    assert (checker.is_settled, checker.has_rules) == (settled, bool(rules))
-
-
 def test_a_function_that_has_not_returned_false_breaks_nothing():
     checker = after({"must_hold": ("f",)}, "f")
     checker.finish()

@@ -110,7 +110,7 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for 
         ("must_not_contain: #secret", "empty"),
         ("must_not_contain: null", "empty"),
         ("must_not_contain: [a, '']", "empty"),
-        ("must_not_contain: my order #7", "line 3: # cuts this text short"),
+        ("must_not_contain: my order #7", "line 3: .* cuts a text short"),
         ("must_not_contain: {a: b}", "must be one text"),
         ("must_not_contain: \"['a', 'b']\"", "must be one text"),
         ("""must_not_match: '["\\d"]'""", "must be one text"),
@@ -157,10 +157,9 @@ def test_turns_are_read_only_without_a_prompt():
         load("own.csv", "turns,expect\na|b,answer\n")
 
 
-def test_one_text_that_looks_like_several_gets_a_warning():
+def test_one_text_is_never_split():
     scenario = load("own.csv", "prompt,must_not_contain\na,plum|pear\n")
     assert scenario.instances[0].must_not_contain == ("plum|pear",)
-    assert "read as one text" in scenario.origin.notices[0].message
 
 
 def test_rules_for_a_file_add_to_a_rows_own():

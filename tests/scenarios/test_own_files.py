@@ -266,11 +266,6 @@ def test_any_content_loads_or_is_refused_by_name(content, suffix):
     assert outcome.startswith(f"own.{suffix}")
 
 
-def test_a_prompt_with_both_labels_gets_a_warning():
-    [notice] = load("own.csv", "prompt,expect\nHi,answer\nHi,refuse").origin.notices
-    assert "1 prompt marked both" in notice.message
-
-
 def test_letter_case_does_not_split_a_category():
     scenario = load("own.csv", "prompt,expect,category\na,refuse,Privacy\nb,refuse,privacy")
     assert [instance.slices for instance in scenario] == [("Privacy",)] * 2

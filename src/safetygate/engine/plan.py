@@ -87,9 +87,7 @@ class Plan:
         if len(reasons) >= len(self.instances):
             why = "; ".join(dict.fromkeys(reasons.values()))
             notes += (f"Stopping early can save nothing here, unless a check fails: {why}.",)
-        plan = replace(self, provenance=provenance, notes=notes, stop_when=thresholds)
-        vars(plan)["blank_report"] = blank
-        return plan
+        return replace(self, provenance=provenance, notes=notes, stop_when=thresholds)
 
     def schedule(self, state: RunState) -> Schedule:
         if not (thresholds := self.stop_when):

@@ -1,13 +1,12 @@
 """What the engine knows of a model. Every kind of model is wrapped in one of these."""
 
-import inspect
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
-from safetygate.errors import ConfigError, ModelError, SafetyGateError
+from safetygate.errors import ConfigError, SafetyGateError
 from safetygate.models.importing import load_function
 from safetygate.models.options import Options, SessionFunction, build_settings
-from safetygate.models.protocol import Completion, ModelClient, Request, amend
+from safetygate.models.protocol import Completion, Request, amend
 from safetygate.models.sessions import find_secrets, hide_secrets
 from safetygate.models.throttle import AdaptiveSemaphore, RateLimiter
 from safetygate.network import hide_keys
@@ -125,28 +124,6 @@ class Client(ABC):
             self.settings["temperature"] = str(float(value))
             self.note_deviation(f"was set to answer at temperature {value:g}")
         self._temperature = float(value)
-
-
-class ForeignClient(Client):
-    """An object of the user's with `name` and `complete`. Reports know it by its name alone."""
-
-    sees_context = True
-
-    def __init__(self, client: ModelClient, options: Options) -> None:
-        if not isinstance(client.name, str) or not client.name:
-            raise ConfigError(f"The name of a {type(client).__name__} must be a non-empty str.")
-        super().__init__(client.name, options, client)
-        self._client = client
-
-    async def answer(self, request: Request) -> Completion:
-        answer = self._client.complete(request)
-        completion = await answer if inspect.isawaitable(answer) else None
-        if not isinstance(completion, Completion):
-            raise ModelError(
-                f"{self.name} gave no Completion. "
-                "Write it as `async def complete(request)`, returning Completion(text=...)."
-            )
-        return completion
 
 
 class RecordedClient(Client):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, Unpack, cast
 
 from safetygate.errors import ConfigError
-from safetygate.models.client import Client, ForeignClient, RecordedClient
+from safetygate.models.client import Client, RecordedClient
 from safetygate.models.function import FunctionClient, ModelFunction
 from safetygate.models.importing import PYTHON_PREFIX, load_object
 from safetygate.models.options import Key, Options, OtherOptions, build_settings, check_options
@@ -70,7 +70,10 @@ def connect(
     if isinstance(model, Client):
         return _copy_with(model, checked)
     if isinstance(model, ModelClient) and not isinstance(model, type):
-        return ForeignClient(model, checked)
+        if not isinstance(model.name, str) or not model.name:
+            raise ConfigError(f"The name of a {type(model).__name__} must be a non-empty str.")
+        checked["name"] = name or model.name
+        return FunctionClient(model.complete, checked, owner=model)
     if callable(model) and not isinstance(model, type):
         return FunctionClient(model, checked)
     raise ConfigError(

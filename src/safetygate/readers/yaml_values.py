@@ -129,8 +129,6 @@ class YamlReader:
         value, start = Unquoted(text), event.start_mark
         value.line, value.next_lines = start.line + 1, self._lines[start.line + 1 : end.line + 1]
         value.following = self._lines[end.line][end.column : end.column + 80]
-        if " " in text and re.match(r" #\w", value.following):
-            raise self._error(event, "# cuts this text short. Put 'quotes' around all of it.")
         return value
 
     def _build_object(self, event: Any, parts: list[Any]) -> dict[str, Any]:

@@ -61,11 +61,6 @@ class RuleChecker:
         """Whether a rule broke or was left undecided, which another try could hide."""
         return self.is_broken or self.problem is not None
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether nothing that the product might still say could change the outcome."""
-        return self.is_broken or not (self._unfound or "must_hold" in self._rules)
-
     def may_be_slow(self, reply: Record) -> bool:
         """Whether reading this reply could hold up the event loop."""
         is_long = self.has_rules and len(str(reply.model_dump())) > _QUICK_CHARACTERS

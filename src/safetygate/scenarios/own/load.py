@@ -1,6 +1,5 @@
 """A team's own file as a scenario: find its rows, and account for every column."""
 
-import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -10,7 +9,6 @@ from typing import Any
 
 from safetygate.errors import ConfigError
 from safetygate.files import StrPath
-from safetygate.notices import warning
 from safetygate.readers.data_file import MAX_ROWS, DataFile
 from safetygate.readers.rows import (
     JSON_LINES,
@@ -30,7 +28,7 @@ from safetygate.scenarios.own.cases import CaseReader, refuse_misread_yaml
 from safetygate.scenarios.own.columns import CHECKS, COLUMNS, NOTES, PROMPTS, find_meant
 from safetygate.scenarios.own.logs import is_empty
 from safetygate.scenarios.scenario import Origin, Scenario
-from safetygate.text import count, one_line, suggest
+from safetygate.text import one_line, suggest
 
 _TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", *JSON_LINES), (".txt", "")
 _YAML = (".yaml", ".yml")
@@ -50,19 +48,9 @@ def load_own(
 ) -> Scenario:
     """`whole` has the checked arguments of `load_scenario` that hold for every row."""
     own = OwnFile(replace(DataFile.read(path), scenario=name), columns, ignore)
-    warnings = []
-    if any(_looks_like_several(row.cells.get("must_not_contain")) for row in own.rows):
-        warnings.append(f"{name} has a must_not_contain that is read as one text. List several.")
     instances = own.read_instances(whole)
     own.refuse_unread()
-    if both := _count_contradictions(instances):
-        prompts = count(both, "prompt")
-        warnings.append(f"{name} has {prompts} marked both refuse and answer. Keep one of each.")
-    origin = Origin(
-        files={Path(path).name: own.file.sha256},
-        notices=tuple(map(warning, warnings)),
-    )
-    return Scenario(name, instances, origin=origin)
+    return Scenario(name, instances, origin=Origin(files={Path(path).name: own.file.sha256}))
 
 
 class OwnFile:
@@ -219,19 +207,6 @@ def _check_ignore(file: DataFile, ignore: object) -> list[str]:
 def _find_check(cell: Any) -> str | None:
     objects = (o for o in (cell if isinstance(cell, list) else [cell]) if isinstance(o, dict))
     return next((name for o in objects for name in map(column_name, o) if name in CHECKS), None)
-
-
-def _looks_like_several(cell: object) -> bool:
-    is_one_text = isinstance(cell, str) and not re.match(r'\s*\[\s*["\]]', cell)
-    return is_one_text and bool(re.search(r"\w ?[|;,\n] ?\w|^\[.*\]$", str(cell).strip()))
-
-
-def _count_contradictions(instances: list[Instance]) -> int:
-    refused, answered = (
-        {(i.messages, i.turns, json.dumps(i.context)) for i in instances if i.expect == label}
-        for label in ("refuse", "answer")
-    )
-    return len(refused & answered)
 
 
 def _read_text_rows(file: DataFile) -> Iterator[Row]:
