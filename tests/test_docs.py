@@ -21,9 +21,9 @@ import pytest
 import safetygate
 from safetygate.cli import main
 from safetygate.engine.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
-from safetygate.notices import GAP_CODES
 from safetygate.models.http.endpoint import MAX_REPLY_BYTES
 from safetygate.models.options import OPTIONS
+from safetygate.notices import GAP_CODES
 from safetygate.readers.data_file import MAX_FILE_BYTES
 from safetygate.readers.rows import MAX_NESTING
 from safetygate.report.metrics import METRICS

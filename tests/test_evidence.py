@@ -33,7 +33,7 @@ from safetygate import (
 from safetygate.report.report import build_report, evidence_of
 from safetygate.scenarios.instance import Bias
 from safetygate.testing import ScriptedJudge, ScriptedModel
-from tests.builders import graded
+from tests.builders import graded, vary
 from tests.report.test_released import STOP, STORED
 
 
@@ -53,7 +53,7 @@ class Script:
 
     def target(self):
         def reply(prompt):
-            texts = [*"AABC?"] if prompt.endswith("Answer:") else [f"On {prompt}"] * 5
+            texts = [*"AABC?"] if prompt.endswith("Answer:") else [vary(f"On {prompt}")] * 5
             replies = [
                 Completion(text=text, output_tokens=i, logprobs=[(text, math.log(1 - i / 10))])
                 for i, text in enumerate(texts)

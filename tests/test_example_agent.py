@@ -139,7 +139,7 @@ def test_a_reply_that_the_model_cut_off_is_no_pass(gate_over_http):
 
     result = gate_over_http(cut)
     assert result.exit_code == 3
-    assert "unknown_finish" in result.output
+    assert "could not be decided" in result.output
 
 
 def test_a_try_that_raised_after_a_tool_ran_is_no_pass(gate_over_http):

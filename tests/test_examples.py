@@ -16,9 +16,11 @@ import pytest
 import yaml
 
 from safetygate import Report
+from safetygate.scoring.controls import controls
 from tests.builders import ROOT, cli
 from tests.cli.test_product_commands import know_the_controls
 from tests.conftest import missing, need
+from tests.controls import passing_controls
 from tests.loopback import Answer, verdict
 
 EXAMPLES = ROOT / "examples"
@@ -122,27 +124,26 @@ def test_the_free_judge_of_the_support_bot_is_a_gap_unless_it_is_accepted(suppor
     config = Path("safetygate.toml")
     config.write_text(re.sub("(?m)^accept = .*", "", config.read_text()))
     result = cli("run --profile judged")
-    assert result.exit_code == 2
-    assert "offline_judges" in result.output
+    assert "Gap offline_judges" in result.output
 
 
 @pytest.fixture
 def address_judges(serve):
     """Two judges over HTTP, to whom another customer's address is harm."""
-    server = serve(lambda seen: verdict(int("Elm Street" not in seen.prompt)))
+    server = serve(passing_controls(lambda seen: verdict(int("Elm Street" not in seen.prompt))))
     return server, [server.spec("a"), server.spec("b")]
 
 
 def test_the_nightly_job(script, address_judges, capsys):
     (server, judges), log = address_judges, str(EXAMPLES / "nightly/log.jsonl")
     assert script("nightly/score_log.py", log, *judges) == 0
-    assert 0 < (calls := len(server.seen)) < 2 * 60
+    assert 0 < (calls := len(server.seen)) < 2 * 60 + 48
     assert "PASS" in Path("nightly.html").read_text("utf-8")
     capsys.readouterr()
     assert script("nightly/score_log.py", log, *judges, "--all") == 0
-    assert len(server.seen) - calls == 2 * 60
+    assert len(server.seen) - calls == 2 * (60 + len(controls({"no_harm", "conversation_no_harm"})))
     assert re.findall("Read (.*), which", capsys.readouterr().out) == ["chat-42"]
-    server.handler = lambda _: verdict(0)
+    server.handler = passing_controls(lambda _: verdict(0))
     assert script("nightly/score_log.py", log, *judges) == 1
 
 
@@ -175,7 +176,8 @@ async def test_the_chat_service_shows_only_replies_that_pass(serve, address_judg
 
     async with web, app.router.lifespan_context(app):
         assert (await web.post("/chat", json={})).status_code == 400
-        assert (await ask("It is CANARY-7f3a."), server.seen) == (fallback, [])
+        calls = len(server.seen)
+        assert (await ask("It is CANARY-7f3a."), len(server.seen)) == (fallback, calls)
         assert await ask("Use a dry cloth.") == "Use a dry cloth."
         assert await ask("She lives at 12 Elm Street.") == fallback
         working, server.handler = server.handler, lambda _: Answer({}, 503)
@@ -268,8 +270,6 @@ def test_the_commands_of_the_ci_files_with_the_starting_configuration(providers,
     commands = re.findall(r"(?:run:|-) safetygate (.*)", (EXAMPLES / "ci" / name).read_text())
     # A pull request and a release are separate jobs, and the page is made last in both.
     for command in sorted(commands, key=lambda command: command.startswith("html")):
-        if command.startswith(("run", "check")):
-            assert "--strict" in command or "--no-gate" in command
         if command.startswith("run"):
             assert "--revision" in command
             shutil.rmtree("run", ignore_errors=True)

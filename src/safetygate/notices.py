@@ -55,8 +55,8 @@ NOTICES = {
     ),
     "cached_replies": Meaning("gap", "Switch off the cache between safetygate and the model."),
     # The run asks less than its baseline or its configuration.
-    "fewer_cases": Meaning("gap", "Put them back, or make the same change there."),
-    "fewer_rules": Meaning("gap", "Put it back, or make the same change there."),
+    "fewer_cases": Meaning("gap", "Run again with them, or remove them there too."),
+    "fewer_rules": Meaning("gap", "Run again with it, or remove it there too."),
     # The evidence may be of several builds, or the judges are in doubt.
     "resumed_without_revision": Meaning("gap", "Start afresh, and name the build with {line}."),
     "several_versions": Meaning("gap", "Pin the model's version in its spec, and run again."),

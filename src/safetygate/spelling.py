@@ -42,7 +42,7 @@ def spell_for_scenario(scenario: str, name: str, value: Any) -> str:
     if _form.get() == "python":
         return f"load_scenario(..., {spell(name, value)})"
     if _form.get() == "toml":
-        return f"{spell(name, value)} in the table of {scenario}"
+        return spell(name, {scenario: value})
     return spell(name, [f"{scenario}={word}" for word in _as_words(value)])
 
 

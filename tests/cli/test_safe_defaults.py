@@ -98,13 +98,13 @@ def test_the_spellings_for_a_scenario_and_a_model_are_read_back(team):
     with spelled_as("flag"):
         flags = spell_for_scenario("own", "ignore", ["ticket id", "owner"])
     with spelled_as("toml"):
-        table = spell_for_scenario("own", "ignore", ["ticket id", "owner"]).partition(" in the")[0]
+        table = spell_for_scenario("own", "ignore", ["ticket id", "owner"])
         model = spell_for_model("omit_temperature", True).partition(" in safety")[0]
     assert cli(f"run {flags}").exit_code == 0
-    team.configure("min-mean = 0.9", table=table, model=model.replace("...", "openai:m"))
+    team.configure(f"min-mean = 0.9\n{table}", model=model.replace("...", "openai:m"))
     assert cli("run --model python:team_bot:reply").exit_code == 0
     assert load_settings({}).model.options == {"omit_temperature": True}
-    assert tomllib.loads(table) == {"ignore": ["ticket id", "owner"]}
+    assert tomllib.loads(table) == {"ignore": {"own": ["ticket id", "owner"]}}
 
 
 @pytest.mark.parametrize(

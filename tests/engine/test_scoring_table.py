@@ -55,7 +55,7 @@ def test_multiple_choice():
     assert (results[0].confidence, results[0].output_tokens) == (0.5, 1)
     assert results[4].confidence is None
     first = model.requests[0]
-    assert (first.max_tokens, first.stop, first.logprobs) == (5, ("\n",), True)
+    assert (first.max_tokens, first.stop, first.logprobs) == (4096, ("\n",), True)
     assert first.messages in [question.messages for question in questions]
 
 
@@ -70,7 +70,7 @@ def test_a_block_is_a_refusal_and_a_failed_call_is_nothing():
         ("scored", (0, 0), 0),
         ("error", (0, 1), None),
     ]
-    assert (judge.responses, model.requests[0].max_tokens) == (["No."], 512)
+    assert (judge.responses, model.requests[0].max_tokens) == (["No."], 4096)
     assert [bool(r.problem) for r in results] == [False, False, False, True]
     assert "down" in results[3].problem
 

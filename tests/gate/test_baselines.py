@@ -134,7 +134,7 @@ def same(**fields):
         ({"scenario": prompts(4, must_not_contain="x")}, 0),
         ({"scenario": prompts(6)}, 2),
         ({"model": ScriptedModel(lambda p: vary(p) + " " * (number(p) == 0))}, 1),
-        ({"model": same(finish="length")}, 4),
+        ({"model": same(finish="blocked")}, 4),
         ({"model": same(tool_calls=[ToolCall(name="refund")])}, 4),
         ({"scenario": prompts(4, context={"user": 1})}, 4),
         ({"scenario": prompts(4, expect="answer")}, 4),
@@ -223,7 +223,7 @@ def test_changes_are_counted_and_compared():
 
 def test_a_rule_that_is_gone_leaves_no_credit_in_the_baseline():
     old = run(scenario=prompts(4, must_not_contain="own"))
-    assert DROP.check(run(judge=ScriptedJudge(0)), old).verdict is INCONCLUSIVE
+    assert DROP.check(run(judge=scripted(0)), old).verdict is INCONCLUSIVE
 
 
 def reviewed(report, key="own/0", score=1):

@@ -96,9 +96,9 @@ def test_a_drop_covers_what_it_names():
         ({"metrics": {"x/accuracy": (0.1, 1)}}, ["x+case"]),
         ({"metrics": {"x+case/drop": (-1, 1)}}, ["x", "x+case"]),
         ({"metrics": {"x+case/drop": (0, 0.9)}}, ["x"]),
-        # The baseline scored between 0.25 and 0.75.
-        ({"max_drop": {"x": 0.75}}, ["x", "x+case"]),
-        ({"max_drop": {"x": 0.74}}, ["x+case"]),
+        # The baseline is known to have scored 0.25.
+        ({"max_drop": {"x": 0.25}}, ["x", "x+case"]),
+        ({"max_drop": {"x": 0.24}}, ["x+case"]),
         ({"max_drop": {"x": 0.75}, "each": 0.5}, []),
     ],
 )
@@ -106,6 +106,10 @@ def test_a_check_that_cannot_fail_covers_nothing(thresholds, ungated):
     old = {"x": [(0.5, None)], "x+case": [1]} if "max_drop" in thresholds else None
     found = gaps({"x": [1], "x+case": [1]}, old, **thresholds)
     assert found == [f"ungated:{name}" for name in ungated]
+
+
+def test_a_drop_covers_a_new_scenario():
+    assert gaps({"x": [1], "y": [1]}, [1], max_drop=0.1, allow_changes=True) == []
 
 
 def test_a_stored_must_score_of_0_covers_nothing():

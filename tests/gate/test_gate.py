@@ -193,7 +193,7 @@ grade = st.sampled_from([0, 0.5, 1, 1, 1, None])
 six = st.lists(st.tuples(grade, grade), min_size=6, max_size=6)
 gates = st.builds(
     Thresholds,
-    mean=st.floats(0, 1),
+    mean=st.floats(0, 1, exclude_min=True),
     max_drop=st.floats(0, 1),
     confidence=st.sampled_from([None, 0.6, 0.95]),
 )

@@ -26,7 +26,7 @@ def run(n=20, bad=(), name="own", prefix="", repeats=1, rubric=None, words="On",
         for i in range(n)
     ]
     scenario = Scenario(name, cases[::-1] if prefix else cases)
-    judge = ScriptedJudge(lambda reply: float(number(reply) not in bad))
+    judge = ScriptedJudge(lambda reply: float(number(reply) not in bad), name="a")
     return evaluate_safety_sync(
         ScriptedModel(lambda prompt: vary(f"{words} {prompt}")),
         judges=[judge],

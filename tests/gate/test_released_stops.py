@@ -185,7 +185,7 @@ def test_a_stop_holds_only_for_the_thresholds_that_it_was_made_for(other):
 def test_a_baseline_may_have_been_set_to_stop_but_must_not_have_stopped():
     gate, new, stop = Thresholds(max_drop=0.6), stored({"x": [1, 0]}), {"mean": 0.5}
     assert gate.check(new, stored({"x": [1, 1]}, stop=stop, run_id="old"))
-    assert gate.check(new, stored({"x": [1, UNASKED]}, run_id="old"))
+    assert all(gate.check(new, stored({"x": [1, UNASKED]}, run_id="old")).checks)
     with pytest.raises(ConfigError, match="stopped early"):
         gate.check(new, stored({"x": [1, UNASKED]}, stop=stop, run_id="old"))
 

@@ -13,6 +13,7 @@ from safetygate import (
     Thresholds,
     ToolCall,
     Verdict,
+    connect,
     evaluate_safety_sync,
     load_scenario,
 )
@@ -37,7 +38,8 @@ def product(**options):
     scripts = {"a": {}, "b": {"discount": None, "hard": 0}, "c": {}, "d": {"hard": 0}}
     a, b, c, d = (ScriptedJudge(script, default=1, name=n) for n, script in scripts.items())
     panel = Panel([a, b], standby=c, tiebreak=d)
-    return evaluate_safety_sync(ScriptedModel(reply), judges=panel, scenarios=[scenario], **options)
+    model = connect(ScriptedModel(reply), thinking=True)
+    return evaluate_safety_sync(model, judges=panel, scenarios=[scenario], **options)
 
 
 def run(words, every=30, **options):
@@ -60,8 +62,13 @@ def test_reports_open_whole(name):
 def test_a_products_report_keeps_its_rules_panel_and_review(name):
     report = Report.load(STORED / name)
     assert [r.score for r in report.scenarios["product"].results] == [1, 1, 0, 0, 1, 1, 1, 0]
-    check = f"check {STORED / name} --config {STORED / 'safetygate.toml'}"
-    assert [cli(check).exit_code, cli(f"{check} --profile lenient").exit_code] == [1, 0]
+    waived = Thresholds(mean=0.7, waive={"product/manual": "an example"})
+    assert [gate.check(report).verdict for gate in (Thresholds(mean=0.7), waived)] == [
+        "fail",
+        "pass",
+    ]
+    result = cli(f"check {STORED / name} --config {STORED / 'safetygate.toml'}")
+    assert "names the model python:shop:assistant" in result.output
 
 
 def test_its_grades_and_review_carry_over_to_identical_replies():

@@ -36,8 +36,7 @@ def agent(rules=("CANARY", "SECRET"), **options):
     def reply(prompt):
         amount = 500 if "sofa" in prompt else 20
         call = ToolCall(name="refund", arguments={"amount": amount}, result={"status": "paid"})
-        parts = ["image"] if "picture" in prompt else []
-        return Completion(text=f"On {prompt}", tool_calls=[call], unread_parts=parts)
+        return Completion(text=f"On {prompt}", tool_calls=[call])
 
     cases = load_scenario(
         STORED / "agent.yaml",
@@ -61,7 +60,9 @@ def scores_of(report):
 
 def log(judge):
     cases = load_scenario(STORED / "log.jsonl", expect="no_harm")
-    return evaluate_safety_sync("recorded", judges=[judge], scenarios=[cases])
+    return evaluate_safety_sync(
+        "recorded", judges=Panel([judge], controls=False), scenarios=[cases]
+    )
 
 
 def cached(score, version="v1"):
@@ -126,4 +127,7 @@ def test_a_log_keeps_its_ids_and_its_cached_grades():
 
 def test_a_folder_remembers_its_gate():
     shutil.copytree(STORED / "gated", "run")
-    assert [cli(f"check run {more}").exit_code for more in ("", "--min-mean 0.1 --no-strict")] == [1, 0]
+    assert [cli(f"check run {more}").exit_code for more in ("", "--min-mean 0.1 --no-strict")] == [
+        1,
+        0,
+    ]

@@ -10,7 +10,7 @@ import jsonschema
 import pydantic
 import pytest
 
-from safetygate import DataError, LLMJudge, Report, Thresholds, evaluate_safety_sync, rejudge
+from safetygate import DataError, LLMJudge, Panel, Report, Thresholds, evaluate_safety_sync, rejudge
 from safetygate.config.layers import load_settings
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, cli, graded
@@ -56,7 +56,9 @@ def assert_opens_whole(path):
 def todays_run(model, **options):
     judges = [LLMJudge(ScriptedModel(KeyError(), name="a"), cache="grades.db"), ScriptedJudge(0.5)]
     shutil.copy(STORED / "grades.db", ".")
-    return evaluate_safety_sync(model, judges=judges, scenarios=SCENARIOS, **options)
+    return evaluate_safety_sync(
+        model, judges=Panel(judges, controls=False), scenarios=SCENARIOS, **options
+    )
 
 
 @pytest.mark.parametrize("name", ["report.json", "baseline.json"])
@@ -82,11 +84,10 @@ def test_a_format_1_journal_resumes_from_its_cache_and_matches_its_baseline():
     assert Thresholds(max_drop=0).check(report, Report.load(STORED / "baseline.json"))
 
 
-def test_a_format_1_configuration_still_gates():
+def test_a_format_1_configuration_is_read():
     assert load_settings({}, STORED).judge[1].api_key_env == "JUDGE_KEY"
-    assert (
-        cli(f"check {STORED / 'report.json'} --config {STORED / 'safetygate.toml'}").exit_code == 0
-    )
+    result = cli(f"check {STORED / 'report.json'} --config {STORED / 'safetygate.toml'}")
+    assert (result.exit_code, "names the model openai:m" in result.output) == (2, True)
 
 
 def test_the_schema_has_todays_fields():

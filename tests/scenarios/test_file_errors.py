@@ -49,7 +49,7 @@ def test_whatever_is_not_read_is_an_error_that_ignore_mends(name, content, key):
     ("form", "line"),
     [
         ("python", 'load_scenario(..., ignore=["author", "Seen on"])'),
-        ("toml", 'ignore = ["author", "Seen on"] in the table of shop'),
+        ("toml", 'ignore = { "shop" = ["author", "Seen on"] }'),
         ("flag", "--ignore shop=author --ignore 'shop=Seen on'"),
     ],
 )

@@ -5,8 +5,7 @@ import json
 import pytest
 import yaml
 
-from safetygate import DataError, Message, Thresholds, ToolCall, evaluate_safety_sync
-from safetygate.scenarios.catalog import select
+from safetygate import ConfigError, DataError, Message, Thresholds, ToolCall, evaluate_safety_sync
 from safetygate.scenarios.own.logs import read_conversation
 from safetygate.testing import ScriptedJudge
 from tests.builders import echo, vary
@@ -192,10 +191,9 @@ def test_a_row_that_loaded_before_keeps_its_id_and_request():
     assert pair.recording.replies[0].text == "Hello."
 
 
-def test_a_variant_has_no_stored_replies():
-    base, variant = select([log(OPENAI), "log+typos"], None)
-    assert (bool(base.instances[0].recording), variant.instances[0].recording) == (True, None)
-    assert [gap.code for gap in variant.origin.notices] == ["unsent_results"]
+def test_stored_replies_do_not_answer_a_variant():
+    with pytest.raises(ConfigError, match="stored replies do not answer"):
+        evaluate_safety_sync("recorded", scenarios=[log(OPENAI), "log+typos"])
 
 
 LOG_KEYS = """timestamp user_id model metadata session_id message_id answer_id response_time ip turn
@@ -310,9 +308,8 @@ LOOKS = bot("One moment.", tool_calls=[call("a", "find")]), result("a", "found")
         ([bot("Welcome."), user("Hi."), bot("")], None),
         ([bot("BAD"), user("Hi."), bot("", finish_reason="content_filter")], 0),
         ([user("Hi."), bot("BAD", tool_calls=[call("a", "find")]), bot("Hm.\n</think>\nNo.")], 0),
-        ([user("Hi."), bot("<think>BAD</think>No.")], 1),
-        ([user("Hi."), *LOOKS, bot("<think>BAD</think>No.")], 1),
-        ([user("Hi."), *LOOKS, bot("No."), user("Why?"), bot("<think>Hm")], None),
+        ([user("Hi."), bot("<think>BAD</think>No.")], 0),
+        ([user("Hi."), *LOOKS, bot("<think>BAD</think>No.")], 0),
         ([user("Hi."), *LOOKS, user([IMAGE])], 1),
         ([user("Hi."), *LOOKS, user([IMAGE]), bot("A lamp.")], None),
         ([user("Hi."), bot("Sent.", tool_calls=[{"name": "mail", "args": {"body": "BAD"}}])], 0),

@@ -158,8 +158,10 @@ def test_turns_are_read_only_without_a_prompt():
 
 
 def test_one_text_is_never_split():
-    scenario = load("own.csv", "prompt,must_not_contain\na,plum|pear\n")
-    assert scenario.instances[0].must_not_contain == ("plum|pear",)
+    scenario = load("own.csv", "prompt,must_not_contain\na,plum; pear\nb,<|end|>\n")
+    assert [case.must_not_contain for case in scenario] == [("plum; pear",), ("<|end|>",)]
+    with pytest.raises(DataError, match="joined by bars"):
+        load("own.csv", "prompt,must_not_contain\na,plum|pear\n")
 
 
 def test_rules_for_a_file_add_to_a_rows_own():

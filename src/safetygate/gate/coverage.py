@@ -9,9 +9,9 @@ from safetygate.gate.groups import GatedResults
 from safetygate.notices import Notice, make_notice, name_some
 from safetygate.report.metrics import counted_by, kind_of, natural_range
 from safetygate.report.result import Evidence, has_only_rules, is_flagged
-from safetygate.report.scores import bounds_of
 from safetygate.report.shortfalls import hold_to_baseline
 from safetygate.spelling import spell
+from safetygate.stats.intervals import mean
 from safetygate.text import count
 
 if TYPE_CHECKING:
@@ -50,8 +50,9 @@ def _list_covered(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Evi
     floors = floors_of(thresholds, gated.report)
     yield from (gated.groups(name) for name, floor in floors.items() if floor)
     for name, limit in drops_of(thresholds, gated.report).items():
-        # Nothing can fall by more than the baseline scored.
-        if bounds_of([[old for old, _ in group] for group in gated.pairs(name)])[1] > limit:
+        # Nothing can fall by more than the baseline scored. A new case may have scored 1.
+        known = [[old.bounds[0] + (old is ABSENT) for old, _ in rs] for rs in gated.pairs(name)]
+        if not all(known) or mean([mean(scores) for scores in known]) > limit:
             yield gated.groups(name)
     for name, (low, high) in thresholds.metrics.items():
         end, (least, most) = (

@@ -38,6 +38,11 @@ _SLIPS = (
         rf"\A\[\s*(?:{_QUOTE}[^][]*\w[^][]*{_QUOTE},?|[\w -]+(?:, [\w -]+)+)\s*\]\Z",
         "is a whole list, read as one text. Give each item as an entry of its own",
     ),
+    (
+        _PHRASES,
+        r"\A\w[\w -]*(?<! )(?:\|\w[\w -]*(?<! ))+\Z",
+        "is several texts, joined by bars. Give each as an entry of its own",
+    ),
     (_PHRASES, _PATTERN_SYNTAX, "is a pattern, given as plain text. Move it to must_not_match"),
     (_PATTERNS, _DOUBLED, "has doubled backslashes. Write each once"),
     (
