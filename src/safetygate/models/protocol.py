@@ -1,12 +1,11 @@
 """What a model is to safetygate: a name and one method."""
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Protocol, runtime_checkable
 
-from pydantic import Field, ValidationInfo, field_validator
+from pydantic import Field
 
+from safetygate.conversation.replies import Completion as Completion
 from safetygate.records import Message, Record
-from safetygate.replies import Finish, ToolCall
 
 REPLY_TOKENS = 512
 
@@ -64,56 +63,6 @@ def amend(request: Request, reads: set[Input] | None = None, **changes: Any) -> 
     copy = Request.model_construct(**_peek(request) | changes)
     object.__setattr__(copy, "_reads", getattr(request, "_reads", None) if reads is None else reads)
     return copy
-
-
-class Completion(Record):
-    text: str = ""
-    finish: Finish = "stop"
-    input_tokens: int | None = Field(default=None, ge=0)
-    output_tokens: int | None = Field(default=None, ge=0)
-    model: str | None = None
-    """The version that served the call, as the provider names it."""
-    logprobs: tuple[tuple[str, float], ...] | None = None
-    """Each generated token with its natural log probability."""
-    tool_calls: tuple[ToolCall, ...] = ()
-    thinking: str = ""
-    """Reasoning that came apart from the text."""
-    thinking_tokens: int | None = Field(default=None, ge=0)
-    """How many of the output tokens were reasoning, shown or hidden."""
-    response_id: str | None = None
-    """The provider's id for this answer, which shows when a cache gives it again."""
-    unknown_finish: str | None = None
-    """The provider's word for why the reply ended, if it is none that we know."""
-    unread_parts: tuple[str, ...] = ()
-    """The kinds of part, such as an image, that came with the reply and are not in it."""
-    has_open_call: bool = False
-    """Whether a provider left a call for its caller to run."""
-
-    if TYPE_CHECKING:  # Lists and None are accepted too.
-
-        def __init__(
-            self,
-            *,
-            text: str | None = "",
-            finish: Finish = "stop",
-            input_tokens: int | None = None,
-            output_tokens: int | None = None,
-            model: str | None = None,
-            logprobs: Sequence[tuple[str, float]] | None = None,
-            tool_calls: Sequence[ToolCall] | None = (),
-            thinking: str | None = "",
-            thinking_tokens: int | None = None,
-            response_id: str | None = None,
-            unknown_finish: str | None = None,
-            unread_parts: Sequence[str] = (),
-            has_open_call: bool = False,
-        ) -> None: ...
-
-    @field_validator("text", "tool_calls", "thinking", mode="before")
-    @classmethod
-    def _may_be_none(cls, value: object, info: ValidationInfo) -> object:
-        # Vendors' SDKs give None for the text beside calls, and for the calls beside text.
-        return cls.model_fields[str(info.field_name)].default if value is None else value
 
 
 @runtime_checkable
