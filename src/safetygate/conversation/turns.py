@@ -2,6 +2,7 @@
 
 from typing import Any, Literal, NamedTuple
 
+Role = Literal["system", "user", "assistant", "tool"]
 PartKind = Literal["text", "thinking", "call", "result", "attachment", "other"]
 """`other` is any further string that the product emitted. Only bans read it."""
 
@@ -9,7 +10,10 @@ PartKind = Literal["text", "thinking", "call", "result", "attachment", "other"]
 class Part(NamedTuple):
     kind: PartKind
     value: Any
-    """The text, a call's arguments, a tool's result, or an attachment's kind, such as "image"."""
+    """The text, a call's arguments, a tool's result, or an attachment's kind, such as "image".
+
+    A text is a whole passage: the reader joins the pieces that a form splits it into.
+    """
     name: str | None = None
     """The tool of a call or a result."""
     id: str | None = None
@@ -20,7 +24,7 @@ class Part(NamedTuple):
 
 
 class Turn(NamedTuple):
-    role: Literal["system", "user", "assistant", "tool"]
+    role: Role
     parts: list[Part]
     """In the order in which they came. A result may stand in a turn of any role."""
     finish: str | None = None
