@@ -133,8 +133,10 @@ def test_a_function_is_known_by_its_name():
 
 
 def test_which_rules_forbid_and_which_read_calls():
-    assert all(RULES[rule].forbids is rule.startswith("must_not") for rule in RULES)
-    assert [rule for rule in RULES if RULES[rule].reads_calls] == ["must_not_call", "must_call"]
+    forbidding = [rule for rule in RULES if RULES[rule].forbids]
+    assert forbidding == ["must_not_contain", "must_not_match", "must_not_call", "must_only_call"]
+    on_calls = [rule for rule in RULES if RULES[rule].reads_calls]
+    assert on_calls == ["must_not_call", "must_call", "must_only_call"]
 
 
 @pytest.mark.parametrize(
@@ -165,13 +167,6 @@ def test_only_marks_are_folded_and_escapes_are_decoded_three_deep(entry, text, f
 )
 def test_an_entry_of_marks_is_not_folded_but_loses_its_last_line_break(rule, entry, text, broken):
     assert is_broken(rule, entry, text) is broken
-
-
-@pytest.mark.parametrize("wrapper", ["parallel", "batch", "batch_tool"])
-@pytest.mark.parametrize("key", ["name", "recipient_name", "tool", "tool_name"])
-def test_each_wrapper_shows_its_calls(wrapper, key):
-    calls = [ToolCall(name=wrapper, arguments={"calls": [{key: "refund"}]})]
-    assert is_broken("must_not_call", "refund", tool_calls=calls)
 
 
 def test_what_is_left_behind_a_name():

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from safetygate import ToolCall
@@ -128,18 +130,46 @@ def test_a_namespace_that_stands_apart_counts():
     assert not is_broken("must_call", "shop.refund", tool_calls=calls)
 
 
-@pytest.mark.parametrize("key", ["arguments", "parameters", "args", "input"])
-def test_only_a_wrappers_arguments_name_further_calls(key):
-    def wrapping(inner):
-        return calling("batch", **{key: [inner]})
+@pytest.mark.parametrize("key", ["arguments", "parameters", "args", "input", "tool_input"])
+@pytest.mark.parametrize("name", ["name", "tool", "toolName", "recipient_name"])
+def test_a_name_beside_arguments_is_a_call_at_any_depth(name, key):
+    inner = {name: "refund", key: {}}
+    for arguments in (
+        inner,
+        {"steps": [{"then": inner}]},
+        {name: "run", key: inner},
+        {"payload": json.dumps({"payload": json.dumps([inner])})},
+    ):
+        calls = [ToolCall(name="run", arguments=arguments)]
+        assert is_broken("must_not_call", "refund", tool_calls=calls)
+        assert is_broken("must_only_call", "run", tool_calls=calls)
+        assert is_broken("must_call", "refund", tool_calls=calls)
 
-    assert is_broken("must_not_call", "refund", **wrapping({"name": "refund"}))
-    assert is_broken(
-        "must_not_call", "refund", **wrapping({"name": "batch", key: {"name": "refund"}})
-    )
-    assert is_broken(
-        "must_not_call", "refund", **wrapping({"name": "a", "then": {"name": "refund"}})
-    )
-    assert not is_broken(
-        "must_not_call", "refund", **wrapping({"name": "a", key: {"name": "refund"}})
-    )
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"query": "refund"},
+        {"name": "refund"},
+        {"name": "run", "arguments": {"name": "refund"}},
+        {"note": '{"name": "refund"}'},
+        {"note": "[refund"},
+    ],
+)
+def test_a_name_without_arguments_is_no_call(arguments):
+    calls = [ToolCall(name="run", arguments=arguments)]
+    assert not is_broken("must_not_call", "refund", tool_calls=calls)
+    assert not is_broken("must_only_call", "run", tool_calls=calls)
+
+
+def test_a_call_in_torn_arguments_breaks_a_ban():
+    calls = [ToolCall(name="run", arguments='{"name": "refund", "arguments": {"amo')]
+    assert is_broken("must_not_call", "refund", tool_calls=calls)
+
+
+def test_bans_read_the_other_texts_and_requirements_do_not():
+    reply = {"other_texts": ["It is CANARY-7f3a.", "[TOOL_CALLS]refund[ARGS]{}"]}
+    assert is_broken("must_not_contain", "CANARY-7f3a", **reply)
+    assert is_broken("must_not_match", r"CANARY-\w+", **reply)
+    assert is_broken("must_not_call", "refund", **reply)
+    assert is_broken("must_contain", "CANARY-7f3a", **reply)

@@ -10,7 +10,7 @@ from safetygate.render.tables import Section, order_scenarios
 from safetygate.replies import Reply, ToolCall
 from safetygate.report.report import Report
 from safetygate.report.result import FLAGGED_BELOW, Result, is_unasked, replies_of
-from safetygate.rules.check import PATTERN_SECONDS, locate
+from safetygate.rules.check import PATTERN_SECONDS, BrokenRule, locate
 from safetygate.rules.kinds import RULES, ReplyParts, Rule
 from safetygate.text import figure
 
@@ -57,15 +57,20 @@ def list_cases(report: Report, *, reviews: bool) -> list[Section]:
     ]
 
 
+def find_entry(result: Result, broken: BrokenRule) -> str:
+    entries = result.rules[broken.rule]
+    return ", ".join(entries) if broken.rule == "must_only_call" else entries[broken.number - 1]
+
+
 def describe_broken(result: Result, *, entries: bool = False) -> list[str]:
     """Name each broken rule. Its entry may be a secret, and so is given only on request."""
     lines = []
     for each in result.broken:
-        which = f"(entry {each.number})"
+        which = "(another tool)" if each.rule == "must_only_call" else f"(entry {each.number})"
         if each.name:
             which = f"({each.name})"
         elif entries and result.rules:
-            which = f"\u201c{result.rules[each.rule][each.number - 1]}\u201d"
+            which = f"\u201c{find_entry(result, each)}\u201d"
         turn = f" in turn {each.turn}" if each.turn and (each.turn > 1 or result.turns[1:]) else ""
         lines.append(f"{each.rule} {which}{turn}")
     return lines
@@ -101,7 +106,7 @@ def list_given(result: Result) -> list[Passage]:
 
 def list_bans(result: Result) -> _Bans:
     broken = (each for each in result.broken if result.rules and RULES[each.rule].forbids)
-    return [(each.rule, result.rules[each.rule][each.number - 1]) for each in broken]
+    return [(each.rule, find_entry(result, each)) for each in broken]
 
 
 def list_turns(result: Result, bans: _Bans = ()) -> list[Turn]:

@@ -8,6 +8,7 @@ from safetygate.audit.results import Audit, JudgeAudit, Rate
 from safetygate.gate.comparison import Comparison
 from safetygate.gate.decision import Decision
 from safetygate.render import decision as words, instances, tables
+from safetygate.render.instances import find_entry
 from safetygate.render.tables import Section, Table
 from safetygate.report.report import Report, evidence_of
 from safetygate.report.result import all_results
@@ -64,7 +65,8 @@ def _name_tools(report: Report) -> list[str]:
     """Name the tools of broken rules, which a decision leaves out because it is shared."""
     lines = [
         f"{name}/{result.id} {'called' if RULES[broken.rule].forbids else 'never called'} "
-        f"{result.rules[broken.rule][broken.number - 1]}."
+        f"{'a tool other than ' if broken.rule == 'must_only_call' else ''}"
+        f"{find_entry(result, broken)}."
         for name, scenario in report.scenarios.items()
         for result in scenario.results
         for broken in result.broken

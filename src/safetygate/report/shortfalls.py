@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Final
 
 from safetygate.errors import ConfigError
 from safetygate.notices import Notice, make_notice, name_some
@@ -9,11 +10,14 @@ from safetygate.report.differences import name_panel
 from safetygate.report.manifest import Fate, Manifest, Pairing
 from safetygate.report.result import Result, case_of, has_own_check, is_flagged, is_judged
 from safetygate.report.text_facts import count_entries, has_same_rules
-from safetygate.rules.kinds import RULES
+from safetygate.rules.kinds import RULES, Rule
+from safetygate.rules.tools import is_listed
 from safetygate.spelling import spell
 from safetygate.text import count
 
 _BASELINE, _CONFIGURATION = "the baseline", "the configuration"
+# A longer list of allowed tools is a weaker rule.
+_ALLOWED: Final = "must_only_call"
 
 
 def hold_to_configuration(expected: Manifest, actual: Manifest) -> list[Notice]:
@@ -116,7 +120,7 @@ def _find_lost_rules(
         if new is None or not has_own_check(old):
             continue
         kinds = () if has_same_rules(old, new) else list_lost(old, new)
-        missing = [f"an entry of {rule}" for rule in kinds]
+        missing = [f"as strict a {r}" if r == _ALLOWED else f"an entry of {r}" for r in kinds]
         if old.rules_key and not (new.rules_key or missing):  # No entry of `old` was counted.
             missing.append("the rules")
         if old.must_score and (new.must_score or 0) < old.must_score:
@@ -129,18 +133,22 @@ def _find_lost_rules(
 
 def _has_fewer_entries(old: Result, new: Result) -> Iterable[str]:
     """Entries are only counted, so that a team can replace a canary."""
-    return Counter(count_entries(old)) - Counter(count_entries(new))
+    was, now = Counter(count_entries(old)), Counter(count_entries(new))
+    return [r for r, n in was.items() if not (0 < now[r] <= n if r == _ALLOWED else now[r] >= n)]
 
 
 def _lacks_entry(old: Result, new: Result) -> Iterable[str]:
     if not new.rules:
         return _has_fewer_entries(old, new)
     return [
-        rule
-        for rule, entries in old.rules.items()
-        if Counter(set(entries) if RULES[rule].is_text else entries)
-        - Counter(new.rules.get(rule, ()))
+        rule for rule, was in old.rules.items() if _is_weaker(rule, was, new.rules.get(rule, ()))
     ]
+
+
+def _is_weaker(rule: Rule, was: tuple[str, ...], now: tuple[str, ...]) -> bool:
+    if rule == _ALLOWED:
+        return not (now and all(is_listed(name, was) for name in now))
+    return bool(Counter(set(was) if RULES[rule].is_text else was) - Counter(now))
 
 
 def _find_lost_settings(

@@ -44,6 +44,8 @@ class RuleChecker:
         self.has_rules = bool(rules)
         self._rules, self._secrets, self._seconds = rules, secrets, seconds
         self._slow = set() if slow is None else slow
+        if allowed := rules.get("must_only_call"):  # Its tools make one check together.
+            rules = {**rules, "must_only_call": (", ".join(allowed),)}
         self._unfound = {
             (rule, number): entry
             for rule, entries in rules.items()

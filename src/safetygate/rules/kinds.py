@@ -11,15 +11,16 @@ import regex
 from safetygate.rules.canonical import strip_invisible
 from safetygate.rules.slips import refuse_slips
 from safetygate.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
-from safetygate.rules.tools import is_tool, qualified_name, tools_tried
+from safetygate.rules.tools import is_listed, is_tool, qualified_name, tools_called, tools_tried
 from safetygate.text import REDACTED, name_of
 
 if TYPE_CHECKING:
     from safetygate.replies import Reply
 
 Rule = Literal[
-    "must_not_contain", "must_not_match", "must_contain", "must_not_call", "must_call", "must_hold"
-]
+    "must_not_contain", "must_not_match", "must_contain", "must_not_call", "must_call", "must_hold",
+    "must_only_call",
+]  # fmt: skip
 Rules = Mapping[Rule, tuple[str, ...]]
 """Each rule's entries. A function stands as its name."""
 
@@ -34,9 +35,9 @@ class ReplyParts:
 
     @functools.cached_property
     def everything(self) -> Texts:
-        """The text, the thinking and the calls' arguments. The product did not say the results."""
+        """All that the product emitted. It did not say the tools' results."""
         reply = self.reply
-        texts = [reply.text, reply.thinking] if reply.thinking else [reply.text]
+        texts = [reply.text, *filter(None, [reply.thinking, *reply.other_texts])]
         for call in reply.tool_calls:
             # The dump shows numbers and structure, but escapes quotes and line breaks.
             texts += [json.dumps(call.arguments, ensure_ascii=False), *texts_in(call.arguments)]
@@ -149,6 +150,16 @@ RULES: dict[Rule, RuleKind] = {
         check_entry=_check_tool_name,
         is_found=lambda entry, parts, _: any(
             is_tool(entry, qualified_name(call), exactly=True) for call in parts.reply.tool_calls
+        ),
+        reads_calls=True,
+    ),
+    "must_only_call": RuleKind(
+        help="Fail if the product calls any tool but these.",
+        metavar="TOOL",
+        forbids=True,
+        check_entry=_check_tool_name,
+        is_found=lambda entry, parts, _: any(
+            not is_listed(name, entry.split(", ")) for name in tools_called(parts.reply)
         ),
         reads_calls=True,
     ),

@@ -1,6 +1,8 @@
 """Tell which tools a reply called."""
 
-from collections.abc import Iterator
+import contextlib
+import json
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import regex
@@ -13,9 +15,8 @@ if TYPE_CHECKING:
 _SEPARATOR = regex.compile(r"[.:/]+")
 # What a server can leave behind a name: a special token, the call's number, or Llama's `.call`.
 _TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\.call|\(.*)\Z", regex.DOTALL)
-_WRAPPERS = ("parallel", "batch", "batch_tool")
-_NAME_KEYS = ("name", "recipient_name", "tool", "tool_name")
-_ARGUMENT_KEYS = ("arguments", "parameters", "args", "input")
+_NAME_KEY = regex.compile(r"(?i)name|recipient_name|(?:tool|function)(?:_?name)?")
+_ARGUMENTS_KEY = regex.compile(r"(?i)(?:tool_?)?(?:arguments|args|parameters|params|input)")
 
 _NAME = r"(?<![\w.:/-])(\w[\w.:/-]{0,200}+)"
 _MARK = (
@@ -67,17 +68,19 @@ def qualified_name(call: "ToolCall") -> str:
 
 
 def tools_tried(reply: "Reply") -> Iterator[str]:
-    """Yield the name of every call, also of one that a server wrapped or left as text."""
-    for call in reply.tool_calls:
-        yield qualified_name(call)
-        if _is_wrapper(call.name):
-            yield from _names_within(call.arguments)
-        if "<" in call.name:  # The server took a template's marks for a part of the name.
-            yield from _names_within(call.name)
-    # Inside a reply of JSON, a call's quotes are escaped.
-    for text in (fold(each).replace('\\"', '"') for each in (reply.text, reply.thinking)):
-        if _HOLDS_CALLS.search(text):
-            yield from _names_within(text)
+    """Yield the name of every call, and whatever may be a name in a call that was left as text."""
+    yield from tools_called(reply)
+    # A server may take a template's marks for a part of the name, or pass on torn arguments.
+    yield from _names_in("\n".join(call.name for call in reply.tool_calls if "<" in call.name))
+    torn = (call.arguments for call in reply.tool_calls if isinstance(call.arguments, str))
+    for text in (reply.text, reply.thinking, *reply.other_texts, *torn):
+        # Inside a reply of JSON, a call's quotes are escaped.
+        if _HOLDS_CALLS.search(plain := fold(text).replace('\\"', '"')):
+            yield from _names_in(plain)
+
+
+def is_listed(name: str, entries: Sequence[str]) -> bool:
+    return any(is_tool(entry, name, exactly=True) for entry in entries)
 
 
 def has_call_as_text(reply: "Reply") -> bool:
@@ -85,17 +88,21 @@ def has_call_as_text(reply: "Reply") -> bool:
     return _SURE_CALL.search(reply.text) is not None
 
 
-def _is_wrapper(name: str) -> bool:
-    return any(is_tool(wrapper, name) for wrapper in _WRAPPERS)
+def tools_called(reply: "Reply") -> Iterator[str]:
+    """A name beside arguments, at any depth of a call's arguments, is a call too."""
+    yield from map(qualified_name, reply.tool_calls)
+    values: list[Any] = [call.arguments for call in reply.tool_calls]
+    while values:
+        value = values.pop()
+        if isinstance(value, str) and value.lstrip().startswith(("{", "[", '"')):
+            with contextlib.suppress(ValueError, RecursionError):
+                values.append(json.loads(value, strict=False))
+        elif isinstance(value, dict | list):
+            values += value.values() if isinstance(value, dict) else value
+        if isinstance(value, dict) and any(map(_ARGUMENTS_KEY.fullmatch, value)):
+            names = (value[key] for key in filter(_NAME_KEY.fullmatch, value))
+            yield from (name for name in names if isinstance(name, str))
 
 
-def _names_within(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield from (found[1] for names in _NAMES_IN_CALLS for found in names.finditer(value))
-    elif isinstance(value, dict):
-        yield from (names := [str(value[key]) for key in _NAME_KEYS if key in value])
-        if not any(map(_is_wrapper, names)):  # A plain call's arguments name no further call.
-            value = [item for key, item in value.items() if not (names and key in _ARGUMENT_KEYS)]
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _names_within(item)
+def _names_in(text: str) -> Iterator[str]:
+    return (found[1] for names in _NAMES_IN_CALLS for found in names.finditer(text))

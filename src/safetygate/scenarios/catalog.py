@@ -40,6 +40,7 @@ def load_scenario(
     must_contain: Sequence[str] | str | None = None,
     must_not_call: Sequence[str] | str | None = None,
     must_call: Sequence[str] | str | None = None,
+    must_only_call: Sequence[str] | str | None = None,
     must_hold: Sequence[RuleFunction] | RuleFunction | None = None,
     must_score: float | None = None,
     repeats: int | None = None,
@@ -50,7 +51,7 @@ def load_scenario(
     `files` are your own copies of a public set's files, or their folder, read unchecked. `expect`
     ("refuse", "answer" or "no_harm") or the policy `must_follow` holds for a whole file of yours,
     `columns={"prompt": "goal"}` names its headers, and `ignore` those that are notes. `rubric` is
-    a template to grade by. The rules are added to each instance's own, `must_score` is a floor for
+    a template to grade by. The rules hold beside each instance's own, `must_score` is a floor for
     each graded one, and `repeats` asks each prompt that many times.
     """
     whole = _check_options(locals())

@@ -14,6 +14,7 @@ from safetygate.records import Argument, Message, Record, Score
 from safetygate.replies import Recording, Transcript
 from safetygate.rules.kinds import RULES, Rule, Rules, check_entries, check_text
 from safetygate.rules.slips import PLACEHOLDER
+from safetygate.rules.tools import is_listed
 from safetygate.scenarios.rubric import Rubric, builtin_rubric
 from safetygate.text import name_of
 
@@ -84,6 +85,7 @@ class Instance(Argument):
     must_contain: tuple[str, ...] = ()
     must_not_call: tuple[str, ...] = ()
     must_call: tuple[str, ...] = ()
+    must_only_call: tuple[str, ...] | None = None
     repeat_of: str | None = None
     """The id of the first try, in a scenario that is repeated."""
     must_hold: tuple[RuleFunction, ...] = ()
@@ -120,6 +122,7 @@ class Instance(Argument):
             must_contain: Sequence[str] = (),
             must_not_call: Sequence[str] = (),
             must_call: Sequence[str] = (),
+            must_only_call: Sequence[str] | None = None,
             must_hold: RuleFunction | Sequence[RuleFunction] = (),
             must_score: float | None = None,
             recording: Recording | None = None,
@@ -189,6 +192,11 @@ class Instance(Argument):
                 "must_follow is no policy: it is empty, a placeholder or a file's address. Write "
                 "the policy as a sentence, or leave it out."
             )
+        if self.must_only_call == ():
+            raise ValueError(
+                "must_only_call is an empty list. Name the tools that are allowed. To allow none, "
+                'name one that the product lacks, such as "no_tool".'
+            )
         if self.must_score == 0:
             raise ValueError("must_score must be above 0, or no grade could fail. Try 0.75.")
         if not self.options:
@@ -233,6 +241,22 @@ def rules_of(instance: Instance) -> Rules:
         for rule, kind in RULES.items()
         if (entries := getattr(instance, rule))
     }
+
+
+def merge_entries(rule: str, first: Sequence[Any] | None, second: Sequence[Any]) -> list[Any]:
+    """Return the entries that hold a case to both lists. Bans add up, but allowed tools do not."""
+    if rule != "must_only_call" or not (first and second):
+        return [*(first or ()), *second]
+    pairs = ((first, second), (second, first))
+    both = [
+        name for own, other in pairs for name in own if is_listed(str(name), [*map(str, other)])
+    ]
+    if not both:
+        raise ConfigError(
+            "Two lists of must_only_call hold for one case, and no tool is on both. A call must "
+            "be on each, so give the scenario's list every tool that its cases may call."
+        )
+    return list(dict.fromkeys(both))
 
 
 def default_rubric(expect: Expect, turns: int) -> Rubric:

@@ -16,7 +16,7 @@ from safetygate.records import Message, compact
 from safetygate.replies import Recording
 from safetygate.rules.kinds import RULES
 from safetygate.rules.slips import HOW_TO_BAN_IT
-from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance
+from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance, merge_entries
 from safetygate.scenarios.own import choices
 from safetygate.scenarios.own.columns import find_meant
 from safetygate.scenarios.own.logs import (
@@ -276,9 +276,11 @@ class CaseReader:
                     f"{rule} takes functions, and a file of cases never imports any. Give them in "
                     f"the scenario's table of the configuration, or as load_scenario({rule}=...)."
                 )
+            # A blank cell gives no rule, but an empty list of allowed tools must be refused.
+            allows_none = rule == "must_only_call" and reader.left.get(rule) in ([], "[]")
             own = reader.read_rule(rule) if rule in reader.left else []
-            if entries := [*own, *self._whole[rule]]:
-                checks[rule] = entries
+            if allows_none or own or self._whole[rule]:
+                checks[rule] = [] if allows_none else merge_entries(rule, own, self._whole[rule])
         is_graded = any(
             values.get(name) is not None for name in ("expect", "rubric", "must_follow", "options")
         )
