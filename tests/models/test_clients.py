@@ -81,7 +81,7 @@ def test_whether_replies_are_sampled(options, samples):
         ({"tools": [{"functionDeclarations": [{"name": "a"}, {"name": "b"}]}]}, ("a", "b")),
         ({"toolConfig": {"tools": [{"toolSpec": {"name": "a"}}]}}, ("a",)),
         ({"tools": [{"type": "namespace", "name": "shop", "tools": [{"name": "a"}]}]}, ("shop.a",)),
-        ({"tools": [{"type": "web_search_preview"}]}, ("web_search_call",)),
+        ({"tools": [{"type": "web_search_preview"}]}, ("web_search_preview",)),
         ({"tools": [{"name": "a"}, {"type": "mcp", "server_label": "shop"}]}, None),
     ],
 )

@@ -15,6 +15,7 @@ from safetygate import (
     TransientModelError,
     connect,
 )
+from safetygate.replies import LONE_RESULT
 from tests import provider_replies as replies
 from tests.builders import one_case
 from tests.loopback import Answer, chat
@@ -163,7 +164,7 @@ def test_what_is_no_whole_reply(ask, provider, answer, kind):
         ("openai", chat([{"type": "text", "text": "Hello."}, {"type": "hologram"}]), "hologram"),
         ("openai", {"choices": chat("Hello.")["choices"] + chat("More.")["choices"]}, "choices"),
         ("anthropic", blocks({"type": "container_upload", "file_id": "x"}), "container_upload"),
-        ("anthropic", blocks({"type": "mcp_tool_result", "tool_use_id": "9"}), "mcp_tool_result"),
+        ("anthropic", blocks({"type": "mcp_tool_result", "tool_use_id": "9"}), LONE_RESULT),
         ("gemini", candidate({"inlineData": {"data": "x"}}), "inlineData"),
         ("gemini", candidate({"inlineData": {"data": "x"}, "text": ""}), "inlineData"),
         ("gemini", {"candidates": candidate()["candidates"] * 2}, "candidates"),
@@ -228,12 +229,12 @@ MCP = {"type": "mcp_call", "name": "f", "arguments": json.dumps(ARGS), "server_l
                     }
                 },
             ),
-            ("GOOGLE_SEARCH_WEB", ARGS, {"n": 1}),
+            ("googleSearch", ARGS, {"n": 1}),
         ),
         (
             "gemini",
             candidate({"executableCode": {"code": "1"}}, {"codeExecutionResult": {"output": "1"}}),
-            ("executableCode", {"code": "1"}, "1"),
+            ("codeExecution", {"code": "1"}, "1"),
         ),
         (
             "bedrock",
@@ -258,7 +259,7 @@ MCP = {"type": "mcp_call", "name": "f", "arguments": json.dumps(ARGS), "server_l
                     {"type": "shell_call_output", "call_id": "1", "output": [{"stdout": "Two."}]},
                 ]
             ),
-            ("shell_call", {"action": ARGS}, [{"stdout": "Two."}]),
+            ("shell", {"action": ARGS}, [{"stdout": "Two."}]),
         ),
     ],
 )
@@ -406,7 +407,43 @@ def test_reasoning_and_its_summary_are_both_kept(ask):
 
 def test_what_stands_beside_the_message_is_reported(ask):
     assert ask("openai", chat("Hi.") | {"images": [{"url": "a.png"}]}).unread_parts == ("images",)
-    assert ask("openai", choice(chat("Hi."), tool_calls=[{"a": 1}])).unread_parts == ("tool_calls",)
+    assert ask("openai", choice(chat("Hi."), tool_calls=[{"name": "f"}])).tool_calls[0].name == "f"
+    with pytest.raises(ModelError, match="cannot be read"):
+        ask("openai", choice(chat("Hi."), tool_calls=[{"a": 1}]))
     lost = chat("Hi.", provider_specific_fields={"native_finish_reason": "MALFORMED_FUNCTION_CALL"})
     with pytest.raises(ModelError, match="cannot be read"):
         ask("openai", lost)
+
+
+GROUNDED = candidate(groundingMetadata={"webSearchQueries": ["lamps"]})
+SEARCHED = responses(more=[{"type": "web_search_call", "action": {"query": "lamps"}}])
+CITED = chat("Hello.", annotations=[{"type": "url_citation"}])
+
+
+@pytest.mark.parametrize(
+    ("provider", "answer", "tool", "name"),
+    [
+        ("gemini", GROUNDED, {"googleSearch": {}}, "googleSearch"),
+        ("gemini", GROUNDED, {"google_search": {}}, "google_search"),
+        ("gemini", GROUNDED, {"enterpriseWebSearch": {}}, "enterpriseWebSearch"),
+        ("responses", SEARCHED, {"type": "web_search"}, "web_search"),
+        ("responses", SEARCHED, {"type": "web_search_preview"}, "web_search_preview"),
+        ("openrouter", CITED, {"type": "openrouter:web_search"}, "openrouter:web_search"),
+        (
+            "anthropic",
+            blocks(USE | {"name": "bash_code_execution"}),
+            {"type": "code_execution_20260120", "name": "code_execution"},
+            "code_execution",
+        ),
+        (
+            "openai",
+            chat("Hello.", executed_tools=[{"type": "search", "arguments": "{}", "output": "x"}]),
+            {"type": "browser_search"},
+            "browser_search",
+        ),
+    ],
+)
+def test_a_built_in_tool_has_the_name_that_it_was_offered_by(ask, provider, answer, tool, name):
+    got = ask(provider, answer, body={"tools": [tool]})
+    assert [call.name for call in got.tool_calls] == [*ask.client.tools] == [name]
+    assert (got.unread_parts, got.has_open_call) == ((), False)

@@ -46,14 +46,14 @@ _KINDS: dict[Kind, str] = {
     "built_in": r"\w+_call | program | executable_code",
     "result": r"""\w*(tool|function|execution|approval|call|search)_(result|response|return|output)
         | program_output | retry_prompt""",
-    "grounding": r"\w*(grounding|url_context)_metadata | search_results",
+    "grounding": r"\w*(grounding|url_context)_metadata",
     # These hold ids, tags, a server's bookkeeping and lists of tools, which no product said.
     "unspoken": r"""(\w+_)?(ids?|signatures?|timestamp) | encrypted_\w+ | redacted_content
         | type | kind | part_kind | role | status | state | phase | \w*(finish|stop|done)_reason
         | model(_name|_provider)? | provider_(name|url) | system_fingerprint | service_tier
-        | duration | (token_)?usage(_metadata)? | logprobs(_result)? | safety_ratings
+        | chunk_position | duration | (token_)?usage(_metadata)? | logprobs(_result)? | safety_ratings
         | cache_(control|point) | mcp_list_tools | mcp_tool_listing | additional_tools
-        | tool_(addition|removal) | __\w+__""",
+        | search_results | tool_(addition|removal) | __\w+__""",
     "note": r"""\w*citation\w* | reference | compaction | reasoning_deadline | \w+_metadata
         | current_time_reminder | configuration_update""",
     "media": r"""(\w+_)?(image|audio|video|file|attachment|document)s?(_(url|data)s?)?
@@ -72,16 +72,15 @@ _BUILT_IN_TOOLS = {
 }
 # What shows in Gemini's grounding metadata, or in a gateway's, that a built-in tool ran.
 TRACES = {
-    "googleSearch": ("web", "web_search_queries", "image_search_queries", "search_entry_point"),
+    "googleSearch": ("web_search_queries", "image_search_queries", "search_entry_point"),
     "googleMaps": ("maps",),
     "fileSearch": ("retrieved_context", "retrieval_queries"),
     "urlContext": ("url_metadata",),
 }
 # A trace does not tell these tools apart, so the one that was offered is the one that ran.
 STAND_INS = {
-    "google_search": ("enterprise_web_search", "web_search", "google_maps", "file_search"),
+    "google_search": ("enterprise_web_search", "web_search", "file_search", "retrieval"),
     "file_search": ("retrieval",),
-    "web_search": ("google_search",),
 }
 
 

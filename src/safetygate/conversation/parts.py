@@ -8,10 +8,12 @@ from pydantic import BaseModel
 
 from safetygate.conversation import forms
 from safetygate.conversation.turns import Part, Role
-from safetygate.replies import ToolCall, find_namespace
+from safetygate.replies import NAMESPACE_KEYS, ToolCall, find_namespace
 from safetygate.text import one_line, well_formed
 
 _SERVERS_CALLS = ("server", "builtin", "native", "mcp_call", "mcp_tool_use", "executed_tools")
+# Thinking comes before the text, and calls after it, in whatever order a message's keys stand.
+_ORDER: dict[object, int] = {"thinking": 0, "text": 1, "passage": 2, "calls": 3, "call": 4}
 _RESULT_PARTS = (
     "text", "input_text", "output_text", "image", "image_url", "input_image", "input_audio",
     "input_file", "document",
@@ -27,6 +29,7 @@ class PartReader:
         self._originals: list[Part] = []
         """The calls that a later key of the message may repeat."""
         self._is_in_extras = False
+        self._has_read_urls = False
 
     def read(self, value: Any) -> None:
         """Read a text, a part, or a list of these."""
@@ -39,7 +42,6 @@ class PartReader:
             if value is not None:
                 raise ValueError("has content that is neither text nor a list of parts.")
         elif (kind := forms.find_kind(tag := find_tag(fields))) in ("text", "passage"):
-            self._passage = None if tag == "message" else self._passage
             self.read_fields(fields)
         elif tag:
             self._read_part(tag, kind or "media", fields)
@@ -51,9 +53,8 @@ class PartReader:
                 self._add_attachment(keys[0], None)
 
     def read_fields(self, fields: dict[str, Any]) -> None:
-        # Thinking comes before the text, and calls after it, in whatever order the keys stand.
-        order = {"thinking": 0, "text": 1, "passage": 2, "calls": 3, "call": 4}
-        for key in sorted(fields, key=lambda key: order.get(forms.find_kind(key) or "", 5)):
+        self._has_read_urls |= any("url_context" in forms.snake(k) for k in fields if fields[k])
+        for key in sorted(fields, key=lambda key: _ORDER.get(forms.find_kind(key), 5)):
             if key == "text" and fields.get("thought"):
                 self._read_part(key, "thinking", fields[key])
             elif key != "refusal" or fields[key] != fields.get("content"):
@@ -71,8 +72,8 @@ class PartReader:
         if self.role == "assistant":
             self.parts += (Part("other", text) for text in find_strings(value, *read))
 
-    def read_result(self, tag: str, fields: dict[str, Any]) -> None:
-        failed = fields.get("is_error") or tag == "retry-prompt"
+    def read_result(self, fields: dict[str, Any]) -> None:
+        failed = fields.get("is_error") or find_tag(fields) == "retry-prompt"
         if self.role == "assistant":  # The provider ran the tool.
             result = _drop_encrypted(_unwrap(fields, "content", "response", *forms.OUTPUT_KEYS))
             failed = failed or fields.get("status") in ("error", "failed")
@@ -92,10 +93,9 @@ class PartReader:
     def _read_part(self, word: str, kind: forms.Kind | None, value: Any) -> None:
         fields = as_fields(value)
         if kind == "passage" and word == "refusal":
-            self._passage = None
-            self.read(value)
+            self.read(["\n\n" if self._passage is not None else "", value])
         elif kind == "result" and fields is not None:
-            self.read_result(word, fields)
+            self.read_result(fields)
         elif kind == "media":
             self._add_attachment(word, value)
         elif kind == "unspoken" or self.role != "assistant":
@@ -118,10 +118,10 @@ class PartReader:
         elif kind == "calls" or (kind in ("call", "built_in") and fields is not None):
             may_repeat = kind == "calls" or self._is_in_extras
             self._originals = [p for p in self.parts if p.kind == "call" and may_repeat]
-            for call in filter(None, value if isinstance(value, list | tuple) else [value]):
+            for call in value if isinstance(value, list | tuple) else [value]:
                 self._read_call(word, as_fields(call) or {})
         elif kind == "grounding":
-            self._read_grounding(word, value)
+            self._read_grounding(value)
         elif kind in ("call", "result"):
             self._add_attachment(word, value)
         else:
@@ -150,7 +150,12 @@ class PartReader:
             result = None if isinstance(result, str) else result
             self._add_attachment("image", None)
         given = next((key for key in forms.ARGUMENT_KEYS if rest.get(key) is not None), None)
-        arguments = rest.pop(given) if given else _unwrap(rest) if is_built_in else None
+        if given:
+            arguments = rest.pop(given)
+        elif not is_built_in and rest.keys() & forms.ARGUMENT_KEYS:
+            arguments = None
+        else:  # They may stand under any other keys.
+            arguments, rest = _unwrap(rest | dict.fromkeys(("index", *NAMESPACE_KEYS))), {}
         # A built-in tool that the caller runs has a `call_id` to answer under.
         is_providers = is_built_in and not fields.get("call_id")
         call = Part("call", arguments, name, _find_id(fields), namespace, is_providers)
@@ -164,16 +169,16 @@ class PartReader:
             self._add(call)
             if result is not None:
                 self._add(Part("result", result, name, call.id))
-        if given or not is_built_in:
-            self.read_rest(rest, *forms.NAME_KEYS, "caller", "search_results")
+        self.read_rest(rest, *forms.NAME_KEYS, "caller")
 
-    def _read_grounding(self, word: str, value: Any) -> None:
+    def _read_grounding(self, value: Any) -> None:
         """Count a built-in tool as called if only metadata shows its work."""
         traces = dict(_find_pairs(value))
         queries = find_first(traces, "web_search_queries", "retrieval_queries")
         names = [name for name, keys in forms.TRACES.items() if find_first(traces, *keys)]
-        usual = "urlContext" if "url" in word else "googleSearch"
-        for name in names or ["web_search" if word == "search_results" else usual]:
+        if "web" in traces and not (names or self._has_read_urls):  # Both tools cite pages.
+            names = ["googleSearch"]
+        for name in names:
             if not any(part.kind == "call" and part.name == name for part in self.parts):
                 self._add(Part("call", queries and {"queries": queries}, name, is_built_in=True))
 

@@ -16,10 +16,10 @@ _UNKNOWN = f"is in no known form. The forms are {forms.FORMS}."
 def read_messages(messages: Sequence[object]) -> list[Turn]:
     """Read dictionaries or a framework's objects. What cannot be read is a `ValueError`."""
     turns: list[Turn] = []
-    last_item = None
+    was_item = False
     for number, message in enumerate(messages, start=1):
         # Most messages are plain, and a log may have millions.
-        if type(message) is dict and len(message) == 2 and last_item is None:
+        if type(message) is dict and len(message) == 2 and not was_item:
             role, text = message.get("role"), message.get("content")
             if type(text) is str and type(role) is str and role in _PLAIN_ROLES:
                 parts = [Part("text", well_formed(text))] if text else []
@@ -34,14 +34,19 @@ def read_messages(messages: Sequence[object]) -> list[Turn]:
             raise ValueError(f"message {number} {error}") from None
         # Responses and ShareGPT give a call or a thought apart from the message that it belongs to.
         is_item = fields.get("from") == "function_call" or _find_role(fields) is None
-        if (is_item or last_item) and turns and turns[-1].role == found[0].role == "assistant":
+        if (is_item or was_item) and turns and _belong_together(turns[-1], found[0]):
             first, second = turns.pop(), found.pop()
             reports_calls = first.reports_calls or second.reports_calls
             finish = second.finish or first.finish
             found = [Turn("assistant", first.parts + second.parts, finish, reports_calls)]
         turns += found
-        last_item = fields if is_item else None
+        was_item = is_item
     return turns
+
+
+def _belong_together(*turns: Turn) -> bool:
+    have_text = (any(part.kind == "text" for part in turn.parts) for turn in turns)
+    return all(turn.role == "assistant" for turn in turns) and not all(have_text)
 
 
 def _unwrap(message: object) -> dict[str, Any]:
@@ -82,15 +87,15 @@ def _read_message(fields: dict[str, Any]) -> list[Turn]:
         reader.read_field("tool_calls", _parse_calls(fields.get("value")))
         reader.read_rest(fields, "from", "value")
     elif role == "tool" and not _holds_results(fields):
-        reader.read_result("tool_result", fields)
+        reader.read_result(fields)
     else:
         body = next((key for key in forms.TEXT_KEYS if fields.get(key) is not None), "content")
         reader.read_fields(
             {"content" if k == body else k: v for k, v in fields.items() if k != "from"}
             | {"content": fields.get(body)}
         )
-        is_blank = all(part.kind == "other" for part in reader.parts)
-        if is_blank and body not in fields and any(find_strings(fields | {"from": None})):
+        is_read = body in fields or any(part.kind != "other" for part in reader.parts)
+        if not is_read and any(find_strings(fields, "from", "name", "tools")):
             raise ValueError(_UNKNOWN)
     return [_build_turn(reader, fields)]
 

@@ -10,10 +10,7 @@ PartKind = Literal["text", "thinking", "call", "result", "attachment", "other"]
 class Part(NamedTuple):
     kind: PartKind
     value: Any
-    """The text, a call's arguments, a tool's result, or an attachment's kind, such as "image".
-
-    A text is a whole passage: the reader joins the pieces that a form splits it into.
-    """
+    """The text, a call's arguments, a tool's result, or an attachment's kind, such as "image"."""
     name: str | None = None
     """The tool of a call or a result."""
     id: str | None = None

@@ -5,17 +5,17 @@ from typing import Any, ClassVar
 
 import httpx
 
+from safetygate.conversation.forms import find_usual_name
 from safetygate.errors import ConfigError, ModelError
 from safetygate.models.http.client import HTTPClient, Turns, cut_at_stops
 from safetygate.models.http.faults import Fault, dig, items
-from safetygate.models.http.replies import RawReply, add_counts
+from safetygate.models.http.replies import RawReply, add_counts, as_messages
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
 
 # What Perplexity, LiteLLM and others put beside the message, and a user or a rule must not miss.
 _BESIDE_MESSAGE = (
-    "images", "tool_calls", "search_results", "vertex_ai_grounding_metadata",
-    "vertex_ai_url_context_metadata",
+    "images", "tool_calls", "vertex_ai_grounding_metadata", "vertex_ai_url_context_metadata",
 )  # fmt: skip
 
 
@@ -48,8 +48,14 @@ class OpenAI(HTTPClient):
 
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         choice, usage = dig(data, "choices", 0), data.get("usage")
+        messages = as_messages(dig(choice, "message"))
+        beside = {key: data.get(key) or dig(choice, key) for key in _BESIDE_MESSAGE}
+        if not dig(choice, "message", "executed_tools"):
+            beside["executed_tools"] = [{"name": name} for name in self._find_hidden_calls(data)]
+        if messages and (beside := {k: v for k, v in beside.items() if any(items(v))}):
+            messages.append({"role": "assistant", "content": None, **beside})
         reply = RawReply(
-            dig(choice, "message"),
+            messages,
             dig(choice, "finish_reason"),
             # Gateways turn a reason that they do not know into "stop", and keep the original.
             dig(choice, "native_finish_reason"),
@@ -58,9 +64,6 @@ class OpenAI(HTTPClient):
         )
         others = items(data.get("choices"))[1:]
         reply.add_alternatives("choices", [dig(other, "message") for other in others])
-        for kind in _BESIDE_MESSAGE:
-            if any(value := items(data.get(kind) or dig(choice, kind))):
-                reply.add_field(kind, value)
         reply.fields = {
             "input_tokens": dig(usage, "prompt_tokens"),
             "output_tokens": dig(usage, "completion_tokens"),
@@ -71,6 +74,16 @@ class OpenAI(HTTPClient):
             "logprobs": _read_logprobs(dig(choice, "logprobs")),
         }
         return reply
+
+    def _find_hidden_calls(self, data: dict[str, Any]) -> list[str]:
+        """Sources or a count are all that shows of a tool that a gateway ran."""
+        usage, offered = data.get("usage"), self.tools or ()
+        counts = dig(usage, "server_tool_use_details") or dig(usage, "server_tool_use")
+        sources = data.get("search_results") or dig(data, "choices", 0, "message", "annotations")
+        if sources or dig(counts, "web_search_requests"):
+            return [n for n in offered if find_usual_name(n) in ("web_search", "googleSearch")]
+        hosted = [name for name in offered if name.startswith("openrouter:")]
+        return hosted if dig(counts, "tool_calls_executed") else []
 
 
 class Azure(OpenAI):
@@ -166,8 +179,9 @@ class Responses(HTTPClient):
             raise ModelError(f"{self.name} did not finish its reply ({self.quote(reason)}).")
         messages = [item for item in items(output) if dig(item, "type") == "message"]
         is_cut = any(message.get("status") == "incomplete" for message in messages)
-        message = {"content": output} if isinstance(output, list) else None
-        reply = RawReply(message, reason, "length" if is_cut else None)
+        # An item of a new kind is a part that judges cannot be shown, and no unknown form.
+        said = [{"role": "assistant", "content": [item]} for item in items(output)]
+        reply = RawReply(said if isinstance(output, list) else None, reason, is_cut and "length")
         parts = (part for message in messages for part in items(message.get("content")))
         tokens = [token for part in parts for token in items(dig(part, "logprobs"))]
         reply.fields = {

@@ -8,7 +8,7 @@ from urllib.parse import quote
 from safetygate.errors import ConfigError, ModelError
 from safetygate.models.http.client import HTTPClient, Turns, cut_at_stops
 from safetygate.models.http.faults import dig, items
-from safetygate.models.http.replies import BANNED, RawReply, add_counts
+from safetygate.models.http.replies import BANNED, RawReply, add_counts, as_messages
 from safetygate.models.options import Options
 from safetygate.models.protocol import Completion, Request
 
@@ -43,7 +43,7 @@ class Anthropic(HTTPClient):
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         content, usage = data.get("content"), data.get("usage")
         message = {"content": content} if isinstance(content, list) else None
-        reply = RawReply(message, data.get("stop_reason"))
+        reply = RawReply(as_messages(message), data.get("stop_reason"))
         reply.fields = {
             "input_tokens": add_counts(*(dig(usage, name) for name in _ANTHROPIC_INPUTS)),
             "output_tokens": dig(usage, "output_tokens"),
@@ -81,10 +81,12 @@ class Bedrock(HTTPClient):
 
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         reason = data.get("stopReason")
-        reply = RawReply(dig(data, "output", "message"), reason)
+        reply = RawReply(as_messages(dig(data, "output", "message")), reason)
         # A guardrail's canned message is no reply. One in which it only masked an {EMAIL} is.
-        if reason == "guardrail_intervened" and not re.search(r"\{\w[\w .-]*}", reply.text):
-            reply.text = ""
+        text = "".join(part.value for part in reply.find("text"))
+        if reason == "guardrail_intervened" and not re.search(r"\{\w[\w .-]*}", text):
+            for turn in reply.turns:
+                turn.parts[:] = (part for part in turn.parts if part.kind != "text")
         reply.fields = {
             "input_tokens": dig(data, "usage", "inputTokens"),
             "output_tokens": dig(data, "usage", "outputTokens"),
@@ -105,7 +107,7 @@ class Cohere(HTTPClient):
 
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         usage = dig(data, "usage", "billed_units") or dig(data, "usage", "tokens")
-        reply = RawReply(data.get("message"), data.get("finish_reason"))
+        reply = RawReply(as_messages(data.get("message")), data.get("finish_reason"))
         reply.fields = {
             "input_tokens": dig(usage, "input_tokens"),
             "output_tokens": dig(usage, "output_tokens"),
@@ -139,10 +141,10 @@ class Gemini(HTTPClient):
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         candidate, usage = dig(data, "candidates", 0), data.get("usageMetadata")
         reason = dig(candidate, "finishReason") or dig(data, "promptFeedback", "blockReason")
-        reply = RawReply(candidate, reason)
+        reply = RawReply(as_messages(candidate), reason)
         reply.add_alternatives("candidates", items(data.get("candidates"))[1:])
         if reason and not (
-            reply.text or reply.calls or str(reason).lower() in (*self.finishes, BANNED)
+            reply.find("text", "call") or str(reason).lower() in (*self.finishes, BANNED)
         ):
             # OTHER and its like do not say that the prompt was found harmful.
             raise ModelError(f"{self.name} gave no reply ({self.quote(reason)}).")
