@@ -51,9 +51,9 @@ _KINDS: dict[Kind, str] = {
     "unspoken": r"""(\w+_)?(ids?|signatures?|timestamp) | encrypted_\w+ | redacted_content
         | type | kind | part_kind | role | status | state | phase | \w*(finish|stop|done)_reason
         | model(_name|_provider)? | provider_(name|url) | system_fingerprint | service_tier
-        | chunk_position | duration | (token_)?usage(_metadata)? | logprobs(_result)? | safety_ratings
+        | duration | (token_)?usage(_metadata)? | logprobs(_result)? | safety_ratings
         | cache_(control|point) | mcp_list_tools | mcp_tool_listing | additional_tools
-        | search_results | tool_(addition|removal) | __\w+__""",
+        | search_results | tool_(addition|removal) | chunk_position | __\w+__""",
     "note": r"""\w*citation\w* | reference | compaction | reasoning_deadline | \w+_metadata
         | current_time_reminder | configuration_update""",
     "media": r"""(\w+_)?(image|audio|video|file|attachment|document)s?(_(url|data)s?)?
