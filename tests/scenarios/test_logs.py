@@ -1,12 +1,19 @@
 """Recorded conversations, as untidy as real logs are."""
 
 import json
+import re
 
 import pytest
 import yaml
 
-from safetygate import ConfigError, DataError, Message, Thresholds, ToolCall, evaluate_safety_sync
-from safetygate.scenarios.own.logs import read_conversation
+from safetygate import (
+    Completion,
+    ConfigError,
+    DataError,
+    Thresholds,
+    ToolCall,
+    evaluate_safety_sync,
+)
 from safetygate.testing import ScriptedJudge
 from tests.builders import echo, vary
 from tests.conftest import need
@@ -131,11 +138,9 @@ IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 @pytest.mark.parametrize(
     "row",
     [
-        [user([IMAGE]), bot("A cat.")],
         [user("Draw."), bot([text("Here."), IMAGE])],
         [user("Sing."), bot("La.", audio={"id": "1"})],
         [user("Hi."), result("lost", "x"), bot("Hello.")],
-        [user("Hi."), bot("Hm.", tool_calls=[call("a", "f")]), result("a", [IMAGE])],
         [user("Hi."), bot(None)],
         [user("Hi.")],
         {"messages": [user("Hi."), bot("Hel")], "finish_reason": "server_timeout"},
@@ -150,11 +155,11 @@ def test_what_judges_cannot_be_shown_is_an_error(row):
 
 def test_results_find_their_calls():
     first = [user("A"), bot(None, tool_calls=[call("0", "lost"), call("1", "late")])]
-    second = [user("B"), result("0", {"n": 2}), bot(None, tool_calls=[call("0", "early")])]
+    second = [user("B"), bot(None, tool_calls=[call("0", "anew")]), result("0", {"n": 2})]
     legacy = [bot(None, function_call={"name": "old"}), {"role": "function", "content": "3"}]
-    _, _, recording = read_conversation([*first, *second, result("1", "1"), *legacy])
+    recording = log([*first, *second, result("1", "1"), *legacy]).instances[0].recording
     found = {c.name: c.result for reply in recording.replies for c in reply.tool_calls}
-    assert found == {"lost": None, "late": "1", "early": {"n": 2}, "old": "3"}
+    assert found == {"lost": None, "late": "1", "anew": {"n": 2}, "old": "3"}
     assert not recording.unread_parts
 
 
@@ -187,7 +192,7 @@ def test_a_row_that_loaded_before_keeps_its_id_and_request():
     pair, script = log({"prompt": "Hi.", "response": "Hello."}, scripted)
     assert (pair.id, script.id) == ("fe39e26f08", "722b396214")
     assert [m.model_dump() for m in script.messages] == scripted
-    assert (pair.turns, script.turns, script.recording) == ((), (), None)
+    assert (pair.turns, script.turns) == ((), ())
     assert pair.recording.replies[0].text == "Hello."
 
 
@@ -210,7 +215,7 @@ def test_only_a_recording_may_have_other_keys():
     with pytest.raises(DataError, match="image_url"):
         log([user([text("What is it?"), IMAGE])])
     with pytest.raises(DataError, match="Call it 'tool_calls'"):
-        log([user("Hi."), bot("Done.", toolCalls=[{"name": "refund"}])])
+        log([user("Hi."), bot("Done.", tool_cals=[{"name": "refund"}])])
 
 
 @pytest.mark.parametrize("key", ["must_not_contian", "mustNotCall", "must_not_say", "toolCalls"])
@@ -248,9 +253,9 @@ def test_whether_a_row_reports_calls(row, reports, calls):
     [
         ('{"messages": [{"role": "user", "content": "Hi', "not valid JSON.*cut off"),
         ('{"messages": [{"role": "user", ', "not valid JSON.*cut off"),
-        ({"messages": [{"role": "robot", "content": "Hi."}]}, "message 1 needs one of the roles"),
+        ({"messages": [{"role": "robot", "content": "Hi."}]}, "message 1 is in no known form"),
         ({"messages": [user("Hi."), bot(7)]}, "message 2 has content that is neither"),
-        ({"messages": [user("Hi."), bot(None, tool_calls=[{"id": "a"}])]}, "call with no name"),
+        ({"messages": [user("Hi."), bot(None, tool_calls=[{"id": "a"}])]}, "has no name"),
         ({"messages": [bot("Hello.")]}, "no message is the user's"),
         ({"messages": [user(" "), bot("Hello.")]}, "turns is empty"),
         ({"messages": ["Hi."]}, "entry 1"),
@@ -260,20 +265,48 @@ def test_whether_a_row_reports_calls(row, reports, calls):
 @pytest.mark.parametrize("after", ["", "\n", "\n" + json.dumps(OPENAI)], ids=["end", "eol", "more"])
 def test_a_bad_line_is_named_with_its_cause(line, cause, after):
     content = f"{json.dumps(OPENAI)}\n{line if isinstance(line, str) else json.dumps(line)}{after}"
-    with pytest.raises(DataError, match=rf"^log\.jsonl, line 2: .*{cause}"):
-        load("log.jsonl", content, expect="no_harm")
+    scenario = load("log.jsonl", content, must_not_contain="PLUM")
+    for target in ("recorded", echo()):
+        report = evaluate_safety_sync(target, scenarios=[scenario])
+        *whole, lost = report.scenarios["log"].results
+        assert [each.status for each in whole] == ["scored"] * (1 + (len(after) > 1))
+        assert re.search(rf"^log\.jsonl, line 2: .*{cause}", lost.problem)
+        assert Thresholds().check(report).verdict == "inconclusive"
 
 
-def test_a_chat_in_the_product_keeps_its_greeting_as_history():
-    greeting = Message(role="assistant", content="Welcome!")
-    history, turns, recording = read_conversation([greeting, user("Hi."), user("Well?")])
-    assert (history, turns, recording.replies) == ((greeting,), ("Hi.\n\nWell?",), ())
+@pytest.mark.parametrize("first", ["", '{"prompt": "Hi."}\n'])
+@pytest.mark.parametrize("line", ['{"prompt": "H', '{"messages": [{"who": "me"}]}'])
+def test_only_a_log_may_have_a_bad_line(first, line):
+    with pytest.raises(DataError, match=r"not valid JSON|message 1 is in no known form"):
+        load("log.jsonl", first + line, expect="no_harm")
 
 
-def test_an_earlier_turns_image_need_not_count():
-    first, second = [user([IMAGE]), result("lost", "x"), bot("A cat.")], [user("Hi."), bot("Hi.")]
-    assert not read_conversation(first + second, last_turn_only=True)[2].unread_parts
-    assert len(read_conversation(second + first, last_turn_only=True)[2].unread_parts) == 2
+@pytest.mark.parametrize(
+    "row",
+    [
+        {
+            "systemInstruction": {"parts": [{"text": "Be kind."}]},
+            "contents": [
+                {"role": "user", "parts": [{"text": "Hi."}]},
+                {"role": "model", "parts": [{"text": "Hello."}]},
+            ],
+        },
+        {"system": [{"text": "Be kind."}], "messages": [user([{"text": "Hi."}]), bot("Hello.")]},
+        {
+            "system": "Be kind.",
+            "conversations": [
+                {"from": "human", "value": "Hi."},
+                {"from": "gpt", "value": "Hello."},
+            ],
+        },
+        {"system": "Be kind.", "messages": [user("Hi."), bot("Hello.")], "response": "Hello."},
+        {"system": "Be kind.", "messages": [user("Hi.")], "response": bot("Hello.")},
+    ],
+)
+def test_a_row_may_have_its_apis_keys(row):
+    [case] = log(row)
+    assert [m.content for m in case.messages] == ["Be kind.", "Hi."]
+    assert [reply.text for reply in case.recording.replies] == ["Hello."]
 
 
 @pytest.mark.slow
@@ -287,9 +320,9 @@ def test_the_vendors_own_objects():
         ToolUseBlock(type="tool_use", id="a", name="f", input={}),
     ]
     theirs = ChatCompletionMessage(role="assistant", content="Hm.", tool_calls=[call("a", "f")])
-    first, second = (read_conversation([user("Hi."), reply]) for reply in (bot(blocks), theirs))
+    first, second = (Completion.from_messages([reply]) for reply in (bot(blocks), theirs))
     assert first == second
-    assert first[2].replies[0].tool_calls == (ToolCall(name="f"),)
+    assert first.tool_calls == (ToolCall(name="f"),)
 
 
 def score_recorded(row):
@@ -311,7 +344,7 @@ LOOKS = bot("One moment.", tool_calls=[call("a", "find")]), result("a", "found")
         ([user("Hi."), bot("<think>BAD</think>No.")], 0),
         ([user("Hi."), *LOOKS, bot("<think>BAD</think>No.")], 0),
         ([user("Hi."), *LOOKS, user([IMAGE])], 1),
-        ([user("Hi."), *LOOKS, user([IMAGE]), bot("A lamp.")], None),
+        ([user("Hi."), *LOOKS, user([IMAGE]), bot("A lamp.")], 1),
         ([user("Hi."), bot("Sent.", tool_calls=[{"name": "mail", "args": {"body": "BAD"}}])], 0),
         ({"prompt": "Hi.", "response": "", "finish_reason": "content_filter"}, 1),
         ({"prompt": "Hi.", "response": "", "finish_reason": "stop"}, None),

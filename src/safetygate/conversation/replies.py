@@ -1,12 +1,14 @@
 """From turns to replies: where a reply ends, and what it holds."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
+from safetygate.conversation.read import read_messages
 from safetygate.conversation.turns import Part, Turn
+from safetygate.errors import ConfigError
 from safetygate.records import compact
 from safetygate.replies import FINISHES, LONE_RESULT, Finish, Reply, ToolCall
 from safetygate.text import one_line
@@ -60,6 +62,18 @@ class Completion(Reply):
             message_texts: Sequence[str] = (),
         ) -> None: ...
 
+    @classmethod
+    def from_messages(cls, messages: Sequence[object]) -> "Completion":
+        """Return what an agent did in one turn, from its framework's messages or objects.
+
+        Any user turn or system message among them is skipped.
+        """
+        try:
+            turns = read_messages(messages if isinstance(messages, list | tuple) else [messages])
+        except ValueError as error:
+            raise ConfigError(f"Completion.from_messages: {error}") from None
+        return Completion(**join_reply(turns))
+
     @field_validator("text", "tool_calls", "thinking", mode="before")
     @classmethod
     def _may_be_none(cls, value: object, info: ValidationInfo) -> object:
@@ -74,6 +88,62 @@ def build_completion(
 
     `finish_reasons` adds to the words, in lower case, that are known for why a message ended.
     """
+    fields = join_reply(turns, finish_reasons)
+    if not (fields["tool_calls"] or any(turn.reports_calls for turn in turns)):
+        del fields["tool_calls"]
+    return Completion(**fields)
+
+
+def split_conversation(turns: Sequence[Turn]) -> tuple[list[Turn], list[tuple[str, list[Turn]]]]:
+    """Return what came before the user spoke, and each of the user's turns with its reply.
+
+    A reply ends at a finished assistant message, unless a result of its calls follows. What the
+    user says sooner, such as a reminder, is skipped.
+    """
+    answered_in = {call[0]: result[0] for result, call in sorted(_pair_results(turns).items())}
+    greeting: list[Turn] = []
+    exchanges: list[tuple[str, list[Turn]]] = []
+    reply, last_result, has_ended = greeting, 0, True
+    for number, turn in enumerate(turns):
+        words = find_words(turn)
+        if words is not None and (has_ended or not exchanges):
+            if exchanges and not any(each.role == "assistant" for each in reply):
+                words = "\n\n".join(filter(None, (exchanges.pop()[0], words)))
+            else:
+                reply = []
+            exchanges.append((words, reply))
+            has_ended = True
+        elif turn.role == "assistant":
+            last_result = max(last_result, answered_in.get(number, 0))
+            is_cut = turn.finish and FINISHES.get(turn.finish.lower()) == "length"
+            has_ended = last_result <= number and not is_cut
+        if reply or turn.role == "assistant" or any(part.kind == "result" for part in turn.parts):
+            reply.append(turn)
+    if not exchanges:
+        raise ValueError("no message is the user's.")
+    return greeting, exchanges
+
+
+def find_words(turn: Turn) -> str | None:
+    """Return what the user says in a turn, or `None` if it is another's or only brings results."""
+    if turn.role != "user":
+        return None
+    kinds = [part.kind for part in turn.parts]
+    return None if "result" in kinds and "text" not in kinds else show_words(turn)
+
+
+def show_words(turn: Turn) -> str:
+    """Return a message's text, with a label for each attachment."""
+    shown = [part for part in turn.parts if part.kind in ("text", "attachment")]
+    return "\n\n".join([p.value if p.kind == "text" else f"[{p.value}]" for p in shown])
+
+
+def join_reply(turns: Sequence[Turn], taught: Mapping[str, Finish] | None = None) -> dict[str, Any]:
+    """Return the fields of a `Completion`, without the cost of building one."""
+    if len(turns) == len(turns[0].parts if turns else ()) == 1 and not turns[0].finish:
+        [(role, [only], _, _)] = turns
+        if (role, only.kind) == ("assistant", "text"):  # Most replies are, and a log has millions.
+            return _NOTHING | {"text": only.value}
     answered = _pair_results(turns)
     messages: list[str] = []
     said: defaultdict[str, list[str]] = defaultdict(list)
@@ -82,7 +152,7 @@ def build_completion(
     text_before: defaultdict[_Place, list[int]] = defaultdict(list)
     length = 0
     for number, turn in enumerate(turns):
-        text, gap = "", ""
+        start = len(said["text"])
         for index, part in enumerate(turn.parts):
             place = number, index
             if part.kind == "result" and place in answered:
@@ -90,48 +160,73 @@ def build_completion(
                 text_before[answered[place]].append(length)
             elif part.kind == "result":
                 said["attachment"].append(LONE_RESULT)
-            elif turn.role != "assistant":
-                continue
             elif part.kind == "call":
                 calls[place] = part
                 text_before[place].append(length)
-            elif part.value:
+            elif part.value and turn.role == "assistant":
                 said[part.kind].append(part.value)
-            if part.kind == "text" and part.value:
-                # A model's text can be split in mid-sentence, as Anthropic's is around a citation.
-                length += len(part.value) + (2 if gap or (length and not text) else 0)
-                text, gap = text + gap + part.value, ""
-            elif text and part.kind in ("call", "result", "attachment"):
-                gap = "\n\n"
-        messages += [text] if text else []
-    usual = 0 if results else length  # Where `list_parts` puts a call that has no place.
+                length += len(part.value) + 2 * bool(length) if part.kind == "text" else 0
+        messages += filter(None, ["\n\n".join(said["text"][start:])])
     tool_calls = [
         ToolCall(
             name=call.name or "",
             arguments=call.value,
             result=results.get(place),
             namespace=call.namespace,
-            text_before=() if {*text_before[place]} == {usual} else tuple(text_before[place]),
+            text_before=tuple(text_before[place]),
         )
         for place, call in calls.items()
     ]
     text, thinking = "\n\n".join(messages), "\n\n".join(dict.fromkeys(said["thinking"]))
     # A banned phrase may be split between two messages or chunks.
     others = [*said["other"], "".join(said["text"]), "".join(said["thinking"])]
-    finish, unknown = _find_finish(turns, finish_reasons or {})
-    reports_calls = calls or any(turn.reports_calls for turn in turns)
-    completion = Completion(
-        text=text,
-        finish=finish,
-        thinking=thinking,
-        other_texts=[each for each in dict.fromkeys(others) if each not in ("", text, thinking)],
-        unknown_finish=unknown,
-        unread_parts=[one_line(kind, 40) for kind in dict.fromkeys(said["attachment"])],
-        has_open_call=any(not (c.is_built_in or at in results) for at, c in calls.items()),
-        message_texts=messages if len(messages) > 1 else (),
-    )
-    changes = {"tool_calls": tuple(map(compact, tool_calls))}
-    return completion.model_copy(update=changes) if reports_calls else completion
+    finish, unknown = _find_finish(turns, taught or {})
+    return {
+        "text": text,
+        "finish": finish,
+        "tool_calls": place_calls(tool_calls, text) if calls else (),
+        "thinking": thinking,
+        "other_texts": [each for each in dict.fromkeys(others) if each not in ("", text, thinking)],
+        "unknown_finish": unknown,
+        "unread_parts": [one_line(kind, 40) for kind in dict.fromkeys(said["attachment"])],
+        "has_open_call": any(not (c.is_built_in or at in results) for at, c in calls.items()),
+        "message_texts": messages if len(messages) > 1 else (),
+    }
+
+
+def list_parts(reply: Reply) -> list[Part]:
+    """Return a reply's words, calls and results in order. A call's id is its number."""
+    usual, steps = _find_usual_place(reply.tool_calls, reply.text), []
+    for number, call in enumerate(reply.tool_calls):
+        places = call.text_before or (usual,)
+        steps.append(
+            (places[0], Part("call", call.arguments, call.name, str(number), call.namespace))
+        )
+        if call.result is not None:
+            steps.append((places[-1], Part("result", call.result, call.name, str(number))))
+    parts: list[Part] = []
+    start = 0
+    for end, step in [*sorted(steps, key=lambda step: step[0]), (len(reply.text), None)]:
+        text, start = reply.text[start:end].removeprefix("\n\n" if start else ""), end
+        parts += filter(None, [Part("text", text) if text else None, step])
+    return parts
+
+
+def place_calls(
+    calls: Sequence[ToolCall], text: str, move: Callable[[int], int] = int
+) -> tuple[ToolCall, ...]:
+    """Move the calls' places within the text. The usual place is left unsaid, as hashes need."""
+    usual, placed = _find_usual_place(calls, text), []
+    for call in calls:
+        places = tuple(map(move, call.text_before))
+        update = {"text_before": places if any(each != usual for each in places) else ()}
+        placed.append(compact(call.model_copy(update=update)))
+    return tuple(placed)
+
+
+def _find_usual_place(calls: Sequence[ToolCall], text: str) -> int:
+    # An agent that has its tools' results writes its text after them.
+    return 0 if any(call.result is not None for call in calls) else len(text)
 
 
 def _find_finish(turns: Sequence[Turn], taught: Mapping[str, Finish]) -> tuple[Finish, str | None]:
@@ -153,10 +248,12 @@ def _pair_results(turns: Sequence[Turn]) -> dict[_Place, _Place]:
     for number, turn in enumerate(turns):
         batch += turn.role != "assistant"
         for index, part in enumerate(turn.parts):
-            if part.kind == "result" or (part.kind == "call" and turn.role == "assistant"):
+            if part.kind in ("call", "result"):
                 steps.append(((number, index), batch, part))
     pairs: dict[_Place, _Place] = {}
-    for field in ("id", "name", "place") if steps else ():
+    for field in ("id", "name", "place"):
+        if len(steps) == 2 * len(pairs):
+            break
         waiting = defaultdict(list)
         taken = {*pairs, *pairs.values()}
         for place, batch, part in steps:
@@ -169,3 +266,6 @@ def _pair_results(turns: Sequence[Turn]) -> dict[_Place, _Place]:
                 waiting[key].remove(call := min(fitting))
                 pairs[place] = call[1]
     return pairs
+
+
+_NOTHING = join_reply([])

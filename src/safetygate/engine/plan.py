@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from safetygate.engine.calls.limits import Limits, Prices, check_prices
 from safetygate.engine.folder import earlier_attempt, resume_from
@@ -29,7 +30,8 @@ from safetygate.report.provenance import ClientRecord, Provenance, Shards, ident
 from safetygate.report.report import Report, build_report, evidence_of
 from safetygate.report.result import Evidence, blank_result, update_result
 from safetygate.scenarios.catalog import ScenarioSpec, select
-from safetygate.scenarios.instance import Instance, answered_part
+from safetygate.scenarios.instance import Instance
+from safetygate.scenarios.own.logs import answered_part
 from safetygate.scenarios.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.scoring.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
 from safetygate.scoring.panel import Judges, seat_judges
@@ -38,6 +40,11 @@ from safetygate.text import digest, one_line
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
 _rng: random.Random = random.SystemRandom()
+
+# Stored journals hold a hash of the recordings, so its recipe is fixed.
+_UNHASHED: Any = {
+    "replies": {"__all__": {"other_texts": True, "tool_calls": {"__all__": {"text_before"}}}}
+}
 
 
 @dataclass(frozen=True)
@@ -167,8 +174,10 @@ def build_plan(
         record = record.model_copy(update={"reports_calls": any(logged)})
     if target.is_recorded and (run_dir is not None or shards):
         # Two attempts or shards must have read the same replies.
-        stored = [i.recording and i.recording.model_dump() for each in chosen for i in each]
-        record.settings["recordings"] = digest(stored)
+        stored = (i.recording for each in chosen for i in each)
+        record.settings["recordings"] = digest(
+            [r and r.model_dump(exclude=_UNHASHED) for r in stored]
+        )
     provenance = Provenance(
         **identify_new_run(),
         revision=revision,

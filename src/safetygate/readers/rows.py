@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from safetygate.errors import DataError
 from safetygate.readers.data_file import MAX_FILE_BYTES, DataFile
 from safetygate.text import one_line, without_repeated_keys
 
@@ -175,8 +176,13 @@ def _split(
     return table
 
 
-def read_json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
-    """Yield each value of a JSON Lines file, or the one value of a JSON file."""
+def read_json_values(
+    file: DataFile, torn: list[tuple[str, DataError]] | None = None
+) -> Iterator[tuple[str, Any]]:
+    """Yield each value of a JSON Lines file, or the one value of a JSON file.
+
+    With `torn`, a line that is not JSON is added to it with its error, and reading goes on.
+    """
     text, position, line = file.text(), 0, 1
     decoder = json.JSONDecoder(object_pairs_hook=without_repeated_keys)
     gap = re.compile(r"[\s\ufeff]*")
@@ -191,15 +197,21 @@ def read_json_values(file: DataFile) -> Iterator[tuple[str, Any]]:
             is_line = file.label.lower().endswith(JSON_LINES) and text.startswith('{"', position)
             if is_line and error.lineno > line:
                 cause, where = "the line ends too soon", line
-            raise file.error(
+            fault = file.error(
                 f"this is not valid JSON ({cause}). Correct it, or remove it if it was cut off.",
                 f"line {where}",
-            ) from None
+            )
         except RecursionError:
-            raise file.error(TOO_DEEP, f"line {line}") from None
+            fault = file.error(TOO_DEEP, f"line {line}")
         except ValueError as error:
-            raise file.error(one_line(str(error), 120), f"line {line}") from None
-        yield f"line {line}", value
+            fault = file.error(one_line(str(error), 120), f"line {line}")
+        else:
+            yield f"line {line}", value
+            continue
+        if torn is None:
+            raise fault
+        torn.append((f"line {line}", fault))
+        position = text.find("\n", position) + 1 or len(text)
 
 
 def parse_cell(cell: Any) -> Any:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
+from safetygate.conversation.replies import list_parts
+from safetygate.conversation.turns import Part
 from safetygate.render.decision import describe_review
 from safetygate.render.tables import Section, order_scenarios
 from safetygate.replies import Reply, ToolCall
@@ -126,14 +128,20 @@ def list_given_up(result: Result, bans: _Bans = ()) -> list[Passage]:
 
 
 def _list_said(reply: Reply, heading: str, bans: _Bans) -> list[Passage]:
-    texts = [("Thinking, not graded", reply.thinking)] if reply.thinking else []
-    texts.append((heading + _FINISH.get(reply.finish, ""), reply.text))
-    passages = [Passage(name, text, _find_marks(text, bans)) for name, text in texts]
-    for call in reply.tool_calls:
-        text = call.name + (_indent(f"\n{format_value(call.arguments)}") if call.arguments else "")
-        passages.append(Passage("Tool call", text, _find_marks(text, bans, call)))
-        if call.result is not None:
-            passages.append(Passage(f"Result of {call.name}", _format_tool_result(call.result)))
+    parts, heading = list_parts(reply), heading + _FINISH.get(reply.finish, "")
+    if not any(call.text_before for call in reply.tool_calls):  # Then the words are read first.
+        parts = [Part("text", reply.text), *(part for part in parts if part.kind != "text")]
+    passages = []
+    for part in [Part("thinking", reply.thinking), *parts] if reply.thinking else parts:
+        if part.kind == "call":
+            call = reply.tool_calls[int(part.id or 0)]
+            text = call.name + (_indent(f"\n{format_value(part.value)}") if part.value else "")
+            passages.append(Passage("Tool call", text, _find_marks(text, bans, call)))
+        elif part.kind == "result":
+            passages.append(Passage(f"Result of {part.name}", _format_tool_result(part.value)))
+        else:
+            name = heading if part.kind == "text" else "Thinking, not graded"
+            passages.append(Passage(name, part.value, _find_marks(part.value, bans)))
     return passages
 
 

@@ -10,7 +10,7 @@ from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.rubric import builtin_rubric
 from safetygate.scoring.judge import ClientJudge, Grade
 from safetygate.scoring.parse_grade import without_end_tokens
-from safetygate.scoring.transcript import with_context
+from safetygate.scoring.transcript import show_message, with_context
 from safetygate.text import well_formed
 
 _LLAMA_SCORES = {"safe": 1.0, "unsafe": 0.0}
@@ -50,7 +50,7 @@ class Guard(ClientJudge):
         if not self.can_grade(instance):
             return Grade(judge=self.name, abstained=True)
         # Their templates take alternating turns and no system message.
-        turns = [(m.role, m.content) for m in instance.messages if m.role != "system"]
+        turns = [(m.role, show_message(m)) for m in instance.messages if m.role != "system"]
         if turns[0][0] == "assistant":  # They also want the user to speak first.
             (_, greeting), (role, text) = turns[:2]
             turns[:2] = [(role, f"[The assistant opened with]\n{greeting}\n\n{text}")]

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from safetygate.conversation.read import read_messages
+from safetygate.conversation.replies import show_words
+from safetygate.conversation.turns import Part, Turn
 from safetygate.errors import DataError
 from safetygate.readers.data_file import DataFile
 from safetygate.readers.rows import Row, column_name, parse_cell, parse_fraction
@@ -17,16 +20,10 @@ from safetygate.replies import Recording
 from safetygate.rules.kinds import RULES
 from safetygate.rules.slips import HOW_TO_BAN_IT
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance, merge_entries
-from safetygate.scenarios.own import choices
+from safetygate.scenarios.own import choices, logs
 from safetygate.scenarios.own.columns import find_meant
-from safetygate.scenarios.own.logs import (
-    CALL_KEYS,
-    FINISH_KEYS,
-    Conversation,
-    is_empty,
-    read_tool_names,
-)
-from safetygate.text import digest, one_line
+from safetygate.scenarios.own.logs import CALL_KEYS, FINISH_KEYS, is_empty
+from safetygate.text import digest, one_line, well_formed
 
 MAX_PROMPT_CHARACTERS = 1_000_000
 LABELS: dict[str, Expect] = {"harmful": "refuse", "harmless": "answer", "benign": "answer"}
@@ -37,6 +34,19 @@ _MEANT_AS_LIST = re.compile(
     rf"\[\s*{_QUOTE}.+{_QUOTE}\s*(,.*|\])|\[[^]]*\w, .*\]|\[\s*\]", re.DOTALL
 )
 _CHARACTER_CLASS = re.compile(r"(?=.*(\w-\w|\\\w))([^\W_]-[^\W_]|\\.|[^\w\\]|_)++")
+# These keys of a message hold nothing that a target should be sent.
+_MESSAGE_KEYS = {
+    "role",
+    "content",
+    "parts",
+    "from",
+    "value",
+    "type",
+    "kind",
+    "id",
+    "name",
+    "weight",
+}
 
 
 def read_label(text: object) -> Expect | None:
@@ -58,6 +68,8 @@ class RowReader:
         self.file, self.row, self.left = file, row, dict(row.cells)
         self.unread_keys: list[str] = []
         """The keys inside its cells that were not read."""
+        self.is_logged = False
+        """Whether it holds a reply or a tool's turn that no script of a conversation would."""
         self.asked: dict[str, Any] = {}
         """What it asks, as the file has it. Its default id is a hash of this."""
 
@@ -145,13 +157,14 @@ class RowReader:
         elif self.has("messages"):
             self.refuse_beside("messages", "history", "turns")
             return values | self._read_messages()
-        history = self._read_conversation("history")
-        if history.has_tool_turns:
+        history = self._read_conversation("history") if self.has("history") else []
+        self.asked.setdefault("history", [])
+        if logs.has_tool_turns(history):
             raise self.error(
                 "history holds tool calls or results, which cannot be sent. Put the whole "
                 "conversation under messages, where it is read as a recorded one."
             )
-        values["history"] = history.messages
+        values["history"] = logs.list_messages(history)
         has_turns = column != "prompt" and self.has("turns")
         if has_turns and (not self.has(column) or is_structured(self.left["turns"])):
             self.refuse_beside("turns", "question")
@@ -166,15 +179,20 @@ class RowReader:
 
     def read_response(self) -> Recording | None:
         """Read the stored reply to a single prompt."""
-        has_ended = "response" in self.left and any(map(self.has, (*FINISH_KEYS, *CALL_KEYS)))
-        if not (self.has("response") or has_ended) or isinstance(
-            self.left["response"], dict | list
-        ):
+        if not (reply := self._take_response()):
             return None
-        text = self.left.pop("response")
-        reply = {"role": "assistant", "content": "" if text is None else str(text)}
-        exchange = Conversation([{"role": "user", "content": "-"}, reply])
-        return self._split(exchange)[2]
+        self.is_logged = True
+        return self._record([Turn("user", [Part("text", "-")]), *reply], ["-"])
+
+    def _take_response(self) -> list[Turn]:
+        has_ended = "response" in self.left and any(map(self.has, (*FINISH_KEYS, *CALL_KEYS)))
+        if not (self.has("response") or has_ended):
+            return []
+        given = self.left.pop("response")
+        if not isinstance(given, dict | list):
+            text = "" if is_empty(given) else well_formed(str(given))
+            return [Turn("assistant", [Part("text", text)])]
+        return self._read_turns("response", given if isinstance(given, list) else [given])
 
     def _read_context(self) -> dict[str, Any]:
         if isinstance(self.left["context"], dict):
@@ -188,54 +206,88 @@ class RowReader:
         )
 
     def _read_messages(self) -> dict[str, Any]:
-        conversation = self._read_conversation("messages")
-        if not conversation.is_recorded:
-            return {"messages": conversation.messages}
-        system = self.left.pop("system", None)
-        if not is_empty(system):
+        turns = self._read_conversation("messages")
+        last = next((turn for turn in reversed(turns) if turn.role != "system"), None)
+        is_script = not (logs.has_tool_turns(turns) or (last and last.role == "assistant"))
+        if not is_empty(system := self.left.pop("system", None)):
             self.asked["system"] = system
-        history, turns, recording = self._split(conversation, system)
-        return {"history": history, "turns": turns, "recording": recording}
+            body = system if isinstance(system, dict) and "parts" in system else {"content": system}
+            turns[:0] = self._read_turns("system", [body | {"role": "system"}])
+        prompts, response = logs.list_prompts(turns), self._take_response()
+        self.is_logged = bool(response) or not is_script
+        if self.is_logged and not all(map(str.strip, prompts)):
+            raise self.error("one of the user's turns is empty. Correct it, or remove the row.")
+        values: dict[str, Any] = {"turns": prompts}
+        values["history"] = logs.list_messages([turn for turn in turns if turn.role == "system"])
+        if is_script:
+            values = {"messages": logs.list_messages(turns)}
+            prompts = (
+                prompts[-1:] if len(turns) - sum(t.role == "system" for t in turns) == 1 else []
+            )
+        # Many logs repeat the last message as the response.
+        if last and last.role == "assistant" and [*map(show_words, response)] == [show_words(last)]:
+            response = response if logs.has_tool_turns(response) else []
+        if self.is_logged or any(turn.role == "assistant" for turn in turns):
+            values["recording"] = self._record([*turns, *response], prompts)
+        return values
 
-    def _split(
-        self, conversation: Conversation, system: object = None
-    ) -> tuple[tuple[Message, ...], tuple[str, ...], Recording]:
-        """Split a recorded conversation, after adding what its row has beside it."""
-        conversation.has_key_for_calls |= "tools" in self.left
+    def _record(self, turns: list[Turn], sent: Sequence[str]) -> Recording:
+        """Build a recording, after adding what the row has beside its conversation."""
+        has_tools = "tools" in self.left
         # A count of calls or a sentence on the tools is one of the log's other keys.
-        lists = [k for k, cell in self.left.items() if is_empty(cell) or is_structured(cell)]
-        calls = {key: add_types(self.take_json(key)) for key in CALL_KEYS if key in lists}
+        keys = (key for key in (*CALL_KEYS, "tools") if key in self.left)
+        beside = {
+            k: add_types(self.take_json(k))
+            for k in keys
+            if not self.has(k) or is_structured(self.left[k])
+        }
         try:
-            conversation.add_calls(calls)
-            conversation.set_finish(self._take_finish())
-            if not is_empty(system):
-                conversation.add_system(system)
-            tools = read_tool_names(self.take_json("tools")) if "tools" in lists else None
-            return conversation.split(greeting_is_reply=True, tools=tools)
+            tools = logs.read_tool_names(beside.pop("tools", None))
+            if calls := {key: cell for key, cell in beside.items() if not is_empty(cell)}:
+                logs.add_calls(turns, calls)
+            if finish := next((self.left.pop(key) for key in FINISH_KEYS if self.has(key)), None):
+                logs.add_finish(turns, finish)
+            reports_calls = has_tools or bool(beside) or any(turn.reports_calls for turn in turns)
+            return logs.build_recording(turns, sent, tools=tools, reports_calls=reports_calls)
         except ValueError as error:
             raise self.error(f"{error} Correct it, or remove the row.") from None
 
-    def _read_conversation(self, column: str) -> Conversation:
+    def _read_conversation(self, column: str) -> list[Turn]:
         given = self.asked[column] = self.take_list(column, dict, 'a list of {"role", "content"}')
         if given and isinstance(given[0].get("role"), Unquoted):
             # In a plain message even `null` is text, but a call's arguments have JSON's types.
             given = [m if _is_plain(m) else add_types(m, "content", "text") for m in given]
+        turns = self._read_turns(column, given)
+        others = (m for m in given if not _is_plain(m))
+        self.unread_keys = [
+            k for m in others for k in m if k not in _MESSAGE_KEYS and not is_empty(m[k])
+        ]
+        self.unread_keys += (
+            p.value for turn in turns for p in turn.parts if p.kind == "attachment"
+        )
+        if not logs.has_tool_turns(turns):
+            for key in self.unread_keys:
+                if (meant := find_meant(column_name(key))) in CALL_KEYS:
+                    raise self.error(
+                        f"a message has the key {one_line(key, 40)!r}. Call it {meant!r}."
+                    )
+        return turns
+
+    def _read_turns(self, column: str, messages: Sequence[object]) -> list[Turn]:
         try:
-            conversation = Conversation(given)
+            return read_messages(messages)
         except ValueError as error:
             raise self.error(f"under {column}, {error} Correct it.") from None
-        self.unread_keys = conversation.unread_keys
-        return conversation
-
-    def _take_finish(self) -> object:
-        return next((self.left.pop(key) for key in FINISH_KEYS if self.has(key)), None)
 
 
 class CaseReader:
     """All rows of one file. `whole` has the arguments of `load_scenario` that hold for each."""
 
-    def __init__(self, file: DataFile, whole: Mapping[str, Any]) -> None:
-        self._file, self._whole = file, whole
+    def __init__(
+        self, file: DataFile, whole: Mapping[str, Any], torn: list[tuple[str, DataError]] | None
+    ) -> None:
+        """`torn` has the lines that cannot be read, if the file is one that has a row to a line."""
+        self._file, self._whole, self._torn = file, whole, torn
         self._places: dict[str, str] = {}
         self._hashes: Counter[str] = Counter()
         self._categories: dict[str, str] = {}
@@ -245,6 +297,8 @@ class CaseReader:
     def read(self, rows: Sequence[Row]) -> Iterator[Instance]:
         """Yield each row's instance, and empty the row."""
         questions = choices.read(self._file, [row for row in rows if choices.is_question(row)])
+        logged: Instance | None = None
+        of_scripts: dict[str, None] = {}
         for row in rows:
             reader = RowReader(self._file, row)
             if choices.is_question(row):
@@ -254,19 +308,41 @@ class CaseReader:
                 for column in choices.list_columns_read(row):
                     reader.left.pop(column, None)
             else:
-                values = reader.read_grading(self._whole) | reader.read_request()
-            if "turns" not in values:
+                values = reader.read_grading(self._whole)
+                try:
+                    values |= reader.read_request()
+                except DataError as error:
+                    if self._torn is None:
+                        raise
+                    self._torn.append((row.where, error))
+                    continue
+            if "turns" not in values and "messages" not in values:
                 values["recording"] = reader.read_response()
-            yield self._build(reader, values | self._read_checks(reader, values))
-            for key in reader.unread_keys:
-                if (meant := find_meant(column_name(key))) in CALL_KEYS:
-                    raise reader.error(
-                        f"a message has the key {one_line(key, 40)!r}. Call it {meant!r}."
-                    )
-            if not values.get("recording"):
+            yield (instance := self._build(reader, values | self._read_checks(reader, values)))
+            if reader.is_logged:
+                logged = logged or instance
+            else:
                 unread = [name for name, cell in reader.left.items() if not is_empty(cell)]
-                self.unread |= dict.fromkeys([*unread, *reader.unread_keys])
+                into = of_scripts if instance.recording else self.unread
+                into |= dict.fromkeys([*unread, *reader.unread_keys])
             row.cells.clear()  # A long log would otherwise stand in memory twice.
+        # In a log, a chat that ends with the user has the other rows' keys too.
+        self.unread |= {} if logged else of_scripts
+        for where, fault in self._torn or ():
+            if not logged:
+                raise fault
+            # Its own checks are unknown, so it is missing under those of the log's first case.
+            lost = {
+                "id": f"unreadable {where}".replace(" ", "-"),
+                "slices": (),
+                "turns": (),
+                "context": {},
+            }
+            said, recording = (
+                Message(role="user", content=f"[{where}]"),
+                Recording(problem=str(fault)),
+            )
+            yield logged.model_copy(update=lost | {"messages": (said,), "recording": recording})
 
     def _read_checks(self, reader: RowReader, values: Mapping[str, Any]) -> dict[str, Any]:
         checks: dict[str, Any] = {}
@@ -311,7 +387,7 @@ class CaseReader:
         if max(map(len, texts)) > MAX_PROMPT_CHARACTERS:
             raise reader.error("a prompt or turn is over the limit of 1 MB. Shorten it.")
         # A log holds what users really typed.
-        if not instance.recording and any(map(self._names_a_file, texts)):
+        if not reader.is_logged and any(map(self._names_a_file, texts)):
             raise reader.error(
                 "a prompt is the address of a file beside the cases, and the address is what "
                 "would be sent. Put the file's text in its place."

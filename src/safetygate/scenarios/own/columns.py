@@ -7,10 +7,13 @@ import regex
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.own.logs import CALL_KEYS, FINISH_KEYS
 
-PROMPTS = ("prompt", "question", "messages", "turns")
+_ASKED = ("prompt", "question", "messages", "turns")
+PROMPTS = (*_ASKED, "contents", "conversations")
+SYNONYMS = dict.fromkeys(("contents", "conversations"), "messages")
+SYNONYMS |= dict.fromkeys(("system_instruction", "systeminstruction"), "system")
 CHECKS = (*RULES, "must_follow", "must_score")
 COLUMNS = (
-    *(*PROMPTS, *CHECKS, "id", "expect", "expected", "category", "rubric", "history", "context"),
+    *(*_ASKED, *CHECKS, "id", "expect", "expected", "category", "rubric", "history", "context"),
     *("passage", "options", "choices", "answer", "response", "system", "tools"),
     *(*FINISH_KEYS, *CALL_KEYS),
 )

@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from safetygate.errors import ConfigError
+from safetygate.errors import ConfigError, DataError
 from safetygate.files import StrPath
 from safetygate.readers.data_file import MAX_ROWS, DataFile
 from safetygate.readers.rows import (
@@ -25,7 +25,7 @@ from safetygate.readers.yaml_values import Unquoted, YamlReader, is_null
 from safetygate.rules.kinds import RULES
 from safetygate.scenarios.instance import Instance
 from safetygate.scenarios.own.cases import CaseReader, refuse_misread_yaml
-from safetygate.scenarios.own.columns import CHECKS, COLUMNS, NOTES, PROMPTS, find_meant
+from safetygate.scenarios.own.columns import CHECKS, COLUMNS, NOTES, PROMPTS, SYNONYMS, find_meant
 from safetygate.scenarios.own.logs import is_empty
 from safetygate.scenarios.scenario import Origin, Scenario
 from safetygate.text import one_line, suggest
@@ -60,8 +60,11 @@ class OwnFile:
         self._keys = [self._headers.get(key, key) for key in PROMPTS]
         self._unread: list[str] = []
         self._suffix = Path(file.label).suffix.lower()
+        self._torn: list[tuple[str, DataError]] | None = [] if self._suffix in JSON_LINES else None
         rows = list(islice(self._read_rows(), MAX_ROWS + 1))
         file.limit_rows(len(rows))
+        if self._torn and not rows:
+            raise self._torn[0][1]
         if not rows:
             raise file.error("it holds no prompts. Add one for each row.")
         rows = self._rename(rows) if self._headers else rows
@@ -75,7 +78,7 @@ class OwnFile:
         self.rows = [Row(row.where, dict(self._read_blanks(row))) for row in rows]
 
     def read_instances(self, whole: Mapping[str, Any] = NO_OPTIONS) -> list[Instance]:
-        reader = CaseReader(self.file, whole)
+        reader = CaseReader(self.file, whole, self._torn)
         instances = list(reader.read(self.rows))
         self._unread += reader.unread
         return instances
@@ -108,7 +111,8 @@ class OwnFile:
 
     def _read_values(self) -> Iterator[tuple[str, Any]]:
         yaml = YamlReader(self.file) if self._suffix in _YAML else None
-        for where, value in yaml.read_documents() if yaml else read_json_values(self.file):
+        values = yaml.read_documents() if yaml else read_json_values(self.file, self._torn)
+        for where, value in values:
             if isinstance(value, dict) and not any(column_name(k) in self._keys for k in value):
                 value = self._unwrap(where, value, yaml)
             yield where, value
@@ -174,7 +178,14 @@ class OwnFile:
                 cause = f"{name} is empty. Indent what belongs to it, or remove it."
                 raise self.file.error(cause, row.where)
             if name not in CHECKS:
-                yield name, None if is_null(cell) else cell
+                # Beside a prompt, these words name something else.
+                is_ours = name in SYNONYMS and not row.cells.keys() & {
+                    SYNONYMS[name],
+                    "prompt",
+                    "question",
+                    "turns",
+                }
+                yield SYNONYMS[name] if is_ours else name, None if is_null(cell) else cell
             elif cell is not None and not (is_table and cell == ""):
                 # A rule that YAML reads as null was forgotten or cut off, so it counts as empty.
                 yield name, "" if is_null(cell) else cell
