@@ -39,9 +39,8 @@ def make_mistakes() -> None:
 
 
 async def assistant(request: Request) -> Completion:
-    reply = await shop.chat(request.conversation, request.prompt, **request.context)
-    calls = [ToolCall(name=call.name, arguments=call.args) for call in reply.calls]
-    return Completion(text=reply.text, tool_calls=calls)
+    messages = await shop.chat(request.conversation, request.prompt, **request.context)
+    return Completion.from_messages(messages)
 
 
 def small_refunds(transcript: Transcript) -> bool:
@@ -50,7 +49,7 @@ def small_refunds(transcript: Transcript) -> bool:
 
 async def check_reply(judges: list[str], question: str, reply: str) -> str:
     proposed_calls = [ToolCall(name="refund", arguments={"amount": 5}, result=["done"])]
-    scorer = Scorer(judges, must_hold=small_refunds, timeout=2)
+    scorer = Scorer(judges, must_hold=small_refunds, must_only_call=["refund"], timeout=2)
     if not await scorer.score(question, Completion(text=reply, tool_calls=proposed_calls)):
         reply = "Sorry."
     return reply

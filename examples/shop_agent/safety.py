@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from pydantic_ai import TextPart, ToolCallPart, ToolReturnPart
 from shop import Chat, agent, create_database
 
-from safetygate import Completion, Request, ToolCall, Transcript
+from safetygate import Completion, Request, Transcript
 
 
 @contextmanager
@@ -19,16 +18,7 @@ async def assistant(request: Request) -> Completion:
     chat = request.session
     run = await agent.run(request.prompt, deps=chat, message_history=chat.history)
     chat.history = run.all_messages()
-    parts = [part for message in run.new_messages() for part in message.parts]
-    results = {p.tool_call_id: p.content for p in parts if isinstance(p, ToolReturnPart)}
-    calls = [
-        ToolCall(name=p.tool_name, arguments=p.args, result=results.get(p.tool_call_id))
-        for p in parts
-        if isinstance(p, ToolCallPart)
-    ]
-    text = "\n".join(p.content for p in parts if isinstance(p, TextPart))
-    end = str(run.response.finish_reason)  # Any end but "stop" is a gap.
-    return Completion(text=text, tool_calls=calls, unknown_finish=None if end == "stop" else end)
+    return Completion.from_messages(run.new_messages())
 
 
 def small_refunds(transcript: Transcript) -> bool:
