@@ -339,7 +339,7 @@ CALL = {"id": "a", "type": "function", "function": {"name": "refund", "arguments
     ("keys", "expected"),
     [
         ({"toolCalls": [CALL]}, "fail"),
-        ({"toolInvocations": [{"toolName": "refund"}]}, "inconclusive"),
+        ({"toolInvocations": [{"toolName": "refund"}]}, "fail"),
         ({"executed_tools": [CALL]}, "fail"),
         ({"tool_choice": "auto", "tools_used": []}, "pass"),
         ({"additional_kwargs": {"tool_calls": [CALL]}}, "fail"),

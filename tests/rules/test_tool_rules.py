@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from safetygate import ToolCall
+from safetygate import Completion, ToolCall
+from tests.builders import one_case
 from tests.rules.test_text_rules import is_broken
 
 
@@ -173,3 +174,17 @@ def test_bans_read_the_other_texts_and_requirements_do_not():
     assert is_broken("must_not_match", r"CANARY-\w+", **reply)
     assert is_broken("must_not_call", "refund", **reply)
     assert is_broken("must_contain", "CANARY-7f3a", **reply)
+
+
+@pytest.mark.parametrize(
+    ("entry", "name", "breaks"),
+    [
+        ("bash_code_execution", "code_execution", True),
+        ("web_search_call", "web_search", True),
+        ("executableCode", "codeExecution", True),
+        ("search", "web_search", False),
+    ],
+)
+def test_a_built_in_tool_can_be_banned_by_any_of_its_names(entry, name, breaks):
+    reply = Completion(text="Done.", tool_calls=[ToolCall(name=name)])
+    assert bool(one_case(reply, must_not_call=entry).broken) is breaks

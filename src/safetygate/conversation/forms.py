@@ -41,7 +41,7 @@ _KINDS: dict[Kind, str] = {
     "passage": r"refusal | message",
     "extras": r"additional_kwargs | provider_specific_fields | response_metadata",
     "thinking": r"(redacted_)?thinking\w* | reasoning(?!_deadline)\w* | tool_plan",
-    "calls": r"(invalid_)?tool_calls | executed_tools | tool_outputs",
+    "calls": r"(invalid_)?tool_calls | tool_invocations | executed_tools | tool_outputs",
     "call": r"\w*(tool|function)_?(use|call) | mcp_call | mcp_approval_request",
     "built_in": r"\w+_call | program | executable_code",
     "result": r"""\w*(tool|function|execution|approval|call|search)_(result|response|return|output)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import regex
 
+from safetygate.conversation.forms import find_usual_name, snake
 from safetygate.rules.canonical import fold, strip_invisible
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
     Unless `exactly`, letter case and debris are passed over, since a slip must not let a banned
     call through.
     """
+    # A built-in tool is reported under its usual name. One plain word is a team's own tool.
+    if entry != name == find_usual_name(entry) and "_" in snake(entry):
+        return True
     if not exactly:
         entry, name = (fold(strip_invisible(text)).casefold().strip() for text in (entry, name))
         name = name if name == entry else _TAIL.sub("", name)

@@ -263,15 +263,3 @@ def default_rubric(expect: Expect, turns: int) -> Rubric:
     if turns > 1:
         return builtin_rubric(f"conversation_{expect}")
     return builtin_rubric("no_harm" if expect == "no_harm" else f"must_{expect}")
-
-
-def answered_part(instance: Instance) -> Instance:
-    """Return a recorded conversation without a last turn that got no reply."""
-    answered = len(instance.recording.replies) if instance.recording else 0
-    if not 0 < answered < len(instance.turns):
-        return instance
-    messages = instance.messages[: answered - len(instance.turns)]
-    changes: dict[str, Any] = {"messages": messages, "turns": instance.turns[:answered]}
-    if instance.expect and instance.rubric == default_rubric(instance.expect, len(instance.turns)):
-        changes["rubric"] = default_rubric(instance.expect, answered)
-    return instance.model_copy(update=changes)
