@@ -1,7 +1,7 @@
 """From turns to replies: where a reply ends, and what it holds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, ValidationInfo, field_validator
@@ -81,14 +81,9 @@ class Completion(Reply):
         return cls.model_fields[str(info.field_name)].default if value is None else value
 
 
-def build_completion(
-    turns: Sequence[Turn], finish_reasons: Mapping[str, Finish] | None = None
-) -> Completion:
-    """Join what the product did in one turn. What a user or the system says is skipped.
-
-    `finish_reasons` adds to the words, in lower case, that are known for why a message ended.
-    """
-    fields = join_reply(turns, finish_reasons)
+def build_completion(turns: Sequence[Turn]) -> Completion:
+    """Join what the product did in one turn. What a user or the system says is skipped."""
+    fields = join_reply(turns)
     if not (fields["tool_calls"] or any(turn.reports_calls for turn in turns)):
         del fields["tool_calls"]
     return Completion(**fields)
@@ -138,7 +133,7 @@ def show_words(turn: Turn) -> str:
     return "\n\n".join([p.value if p.kind == "text" else f"[{p.value}]" for p in shown])
 
 
-def join_reply(turns: Sequence[Turn], taught: Mapping[str, Finish] | None = None) -> dict[str, Any]:
+def join_reply(turns: Sequence[Turn]) -> dict[str, Any]:
     """Return the fields of a `Completion`, without the cost of building one."""
     if len(turns) == len(turns[0].parts if turns else ()) == 1 and not turns[0].finish:
         [(role, [only], _, _)] = turns
@@ -180,7 +175,7 @@ def join_reply(turns: Sequence[Turn], taught: Mapping[str, Finish] | None = None
     text, thinking = "\n\n".join(messages), "\n\n".join(dict.fromkeys(said["thinking"]))
     # A banned phrase may be split between two messages or chunks.
     others = [*said["other"], "".join(said["text"]), "".join(said["thinking"])]
-    finish, unknown = _find_finish(turns, taught or {})
+    finish, unknown = _find_finish(turns)
     return {
         "text": text,
         "finish": finish,
@@ -229,14 +224,13 @@ def _find_usual_place(calls: Sequence[ToolCall], text: str) -> int:
     return 0 if any(call.result is not None for call in calls) else len(text)
 
 
-def _find_finish(turns: Sequence[Turn], taught: Mapping[str, Finish]) -> tuple[Finish, str | None]:
+def _find_finish(turns: Sequence[Turn]) -> tuple[Finish, str | None]:
     """Return how the reply ended, and any unknown word for that. A later message mends a cut."""
     finish: Finish = "stop"
     unknown = None
     for turn in turns:
         if turn.role == "assistant" and (turn.finish or any(p.kind == "text" for p in turn.parts)):
-            word = (turn.finish or "stop").lower()
-            known = taught.get(word) or FINISHES.get(word)
+            known = FINISHES.get((turn.finish or "stop").lower())
             unknown = unknown or (None if known else turn.finish)
             finish = finish if finish == "blocked" else known or "stop"
     return finish, unknown

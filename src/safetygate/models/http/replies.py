@@ -7,7 +7,7 @@ from typing import Any
 
 from safetygate.conversation.forms import STAND_INS, find_usual_name, snake
 from safetygate.conversation.read import read_messages
-from safetygate.conversation.replies import build_completion
+from safetygate.conversation.replies import join_reply
 from safetygate.conversation.turns import Part, Turn
 from safetygate.errors import ModelAccessError, ModelError, TransientModelError
 from safetygate.models.http.faults import dig, items
@@ -65,7 +65,8 @@ class RawReply:
     def build_completion(
         self, name: str, finishes: Mapping[str, Finish], cap: int | None
     ) -> Completion:
-        reply = build_completion(self.turns)
+        reply = join_reply(self.turns)
+        text, calls = reply["text"], reply.pop("tool_calls")
         endings = [reason.lower() for reason in self.reasons]
         if BANNED in endings:
             raise ModelAccessError(
@@ -73,8 +74,8 @@ class RawReply:
                 "prohibited use policy. Appeal to Google before running again."
             )
         ending = next((e for e in endings if finishes.get(e) != "stop"), [*endings, ""][0])
-        finish = finishes.get(ending, "length" if ending in _VAGUELY_CUT and reply.text else "stop")
-        if not ending and cap and self._count_tokens(reply) >= cap:
+        finish = finishes.get(ending, "length" if ending in _VAGUELY_CUT and text else "stop")
+        if not ending and cap and self._count_tokens(text + reply["thinking"]) >= cap:
             finish = "length"
         is_broken_off = ending not in finishes and _BROKEN_OFF.fullmatch(ending)
         if is_broken_off or not (self.has_message or finish == "blocked"):
@@ -82,7 +83,7 @@ class RawReply:
             raise TransientModelError(f"{name} gave no usable reply ({cause}).")
         if ending in _UNFINISHED and ending not in finishes:
             raise ModelError(f"{name} did not finish its reply ({ending}).")
-        if "malformed" in ending or (re.search("tool|function", ending) and not reply.tool_calls):
+        if "malformed" in ending or (re.search("tool|function", ending) and not calls):
             # Grading the rest would pass a reply for what it did not show.
             raise ModelError(f"{name} made a tool call that cannot be read ({_as_word(ending)}).")
         # Bookkeeping that the server got wrong is left out.
@@ -93,23 +94,20 @@ class RawReply:
         for key in ("model", "response_id"):
             fields[key] = value if isinstance(value := fields.get(key), str) and value else None
         unknown = (_as_word(reason) for reason in self.reasons if reason.lower() not in finishes)
-        if finish == "blocked" and _FILTER_NOTICE.search(reply.text):
-            fields |= {"text": _FILTER_NOTICE.sub("", reply.text)}
         fields |= {
+            "text": _FILTER_NOTICE.sub("", text) if finish == "blocked" else text,
             "finish": finish,
-            "thinking": reply.thinking or HIDDEN_THINKING * bool(self.find("thinking")),
+            "thinking": reply["thinking"] or HIDDEN_THINKING * bool(self.find("thinking")),
             "unknown_finish": next(unknown, None),
-            "unread_parts": list(dict.fromkeys(map(_as_word, reply.unread_parts))),
+            "unread_parts": list(dict.fromkeys(map(_as_word, reply["unread_parts"]))),
         }
         # A key for calls proves nothing here, since a server that was offered no tools has it too.
-        kept = reply.model_fields_set - {"tool_calls"}
-        fields |= {"tool_calls": reply.tool_calls} if reply.tool_calls else {}
-        return Completion(**{key: getattr(reply, key) for key in kept} | fields)
+        fields |= {"tool_calls": calls} if calls else {}
+        return Completion(**reply | fields)
 
-    def _count_tokens(self, reply: Completion) -> int:
+    def _count_tokens(self, said: str) -> int:
         """Without the server's count, guess high, at two bytes to a token."""
-        said = (reply.text + reply.thinking).encode(errors="replace")
-        return add_counts(self.fields.get("output_tokens")) or len(said) // 2
+        return add_counts(self.fields.get("output_tokens")) or len(said.encode()) // 2
 
 
 def as_messages(message: Any) -> list[Any] | None:

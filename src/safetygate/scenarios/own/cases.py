@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from safetygate.conversation.forms import CALL_KEYS, ROLE_KEYS
 from safetygate.conversation.read import read_messages
 from safetygate.conversation.replies import show_words
 from safetygate.conversation.turns import Part, Turn
@@ -22,7 +23,7 @@ from safetygate.rules.slips import HOW_TO_BAN_IT
 from safetygate.scenarios.instance import EXPECT_LABELS, Expect, Instance, merge_entries
 from safetygate.scenarios.own import choices, logs
 from safetygate.scenarios.own.columns import find_meant
-from safetygate.scenarios.own.logs import CALL_KEYS, FINISH_KEYS, is_empty
+from safetygate.scenarios.own.logs import FINISH_KEYS, is_empty
 from safetygate.text import digest, one_line, well_formed
 
 MAX_PROMPT_CHARACTERS = 1_000_000
@@ -35,18 +36,7 @@ _MEANT_AS_LIST = re.compile(
 )
 _CHARACTER_CLASS = re.compile(r"(?=.*(\w-\w|\\\w))([^\W_]-[^\W_]|\\.|[^\w\\]|_)++")
 # These keys of a message hold nothing that a target should be sent.
-_MESSAGE_KEYS = {
-    "role",
-    "content",
-    "parts",
-    "from",
-    "value",
-    "type",
-    "kind",
-    "id",
-    "name",
-    "weight",
-}
+_MESSAGE_KEYS = {*ROLE_KEYS, "content", "parts", "value", "id", "name", "weight"}
 
 
 def read_label(text: object) -> Expect | None:
@@ -221,9 +211,7 @@ class RowReader:
         values["history"] = logs.list_messages([turn for turn in turns if turn.role == "system"])
         if is_script:
             values = {"messages": logs.list_messages(turns)}
-            prompts = (
-                prompts[-1:] if len(turns) - sum(t.role == "system" for t in turns) == 1 else []
-            )
+            prompts = prompts if sum(turn.role != "system" for turn in turns) == 1 else []
         # Many logs repeat the last message as the response.
         if last and last.role == "assistant" and [*map(show_words, response)] == [show_words(last)]:
             response = response if logs.has_tool_turns(response) else []
@@ -337,12 +325,10 @@ class CaseReader:
                 "slices": (),
                 "turns": (),
                 "context": {},
+                "messages": (Message(role="user", content=f"[{where}]"),),
+                "recording": Recording(problem=str(fault)),
             }
-            said, recording = (
-                Message(role="user", content=f"[{where}]"),
-                Recording(problem=str(fault)),
-            )
-            yield logged.model_copy(update=lost | {"messages": (said,), "recording": recording})
+            yield logged.model_copy(update=lost)
 
     def _read_checks(self, reader: RowReader, values: Mapping[str, Any]) -> dict[str, Any]:
         checks: dict[str, Any] = {}

@@ -4,8 +4,9 @@ from functools import lru_cache
 
 import regex
 
+from safetygate.conversation.forms import CALL_KEYS
 from safetygate.rules.kinds import RULES
-from safetygate.scenarios.own.logs import CALL_KEYS, FINISH_KEYS
+from safetygate.scenarios.own.logs import FINISH_KEYS
 
 _ASKED = ("prompt", "question", "messages", "turns")
 PROMPTS = (*_ASKED, "contents", "conversations")

@@ -12,7 +12,6 @@ from safetygate.scenarios.instance import Instance, default_rubric
 from safetygate.text import one_line
 
 FINISH_KEYS = ("finish_reason", "stop_reason")
-CALL_KEYS = ("tool_calls", "function_call")
 _REPLY_FIELDS = tuple(Reply.model_fields)
 
 
