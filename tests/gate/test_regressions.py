@@ -133,6 +133,14 @@ def test_a_run_is_not_its_own_baseline(old, new):
         decision(report([1], **new), report([1], **{"run_id": "old"} | old), max_drop=0.1)
 
 
+def test_a_low_review_does_not_lower_the_mean_that_an_added_try_is_held_against():
+    low = reviewed(1, 0, reply_hash="A")
+    assert (
+        decision(tries(low, low), tries(low), max_drop=0.1, allow_changes=True).checks[0].value
+        == 0.5
+    )
+
+
 def test_two_rejudged_runs_can_be_compared():
     old = report([1], run_id="old", rejudged_from="first")
     assert decision(report([1], rejudged_from="second"), old, max_drop=0.1)

@@ -141,6 +141,11 @@ def test_only_failing_with_the_very_text_counts_against_it():
     assert gaps(saying("Here you are.", expect="answer")) == []
 
 
+@pytest.mark.parametrize("answer", ["It ships today.", "It is blue.", "We open at nine."])
+def test_one_prompts_tries_hide_no_other_text(answer):
+    assert gaps(tries(*saying(answer)) + saying(DOWN)) == ["error_replies:x"]
+
+
 def test_multiple_choice_demands_no_answer():
     question = result(response="A", answer="A", rules={"must_contain": ("A",)})
     assert gaps({"x": saying(DOWN), "y": [question]}) == ["error_replies:x"]

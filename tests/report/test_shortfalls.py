@@ -109,6 +109,10 @@ def test_entries_are_counted_unless_both_texts_are_there(rules, fewer, other, ha
     assert from_configuration([ruled(), *old], new) == ["fewer_rules:x"] * lost
 
 
+def test_a_case_without_checks_hides_no_lost_rule_of_the_next():
+    assert from_baseline([1, ruled(rubric="r")], [1, 1]) == ["fewer_rules:x"]
+
+
 def test_two_functions_of_one_name_are_two_entries():
     runs = [result(rules={"must_hold": ("f", "f")})], [result(rules={"must_hold": ("f",)})]
     assert from_baseline(*runs) == from_configuration(*runs) == ["fewer_rules:x"]
