@@ -1,5 +1,7 @@
 """One conversation gets one verdict and one showing: live, in a log and in the Scorer."""
 
+import json
+
 import anyio
 import pytest
 
@@ -194,3 +196,9 @@ def test_a_report_leaves_out_what_only_bans_read():
 def test_an_unknown_form_is_named():
     with pytest.raises(ConfigError, match=r"message 2 is in no known form.*LangChain"):
         Completion.from_messages([DONE, {"who": "me", "said": "Hi."}])
+
+
+def test_messages_may_come_as_json():
+    dumped = json.dumps([{"role": "assistant", "content": "Hello."}])
+    assert Completion.from_messages(dumped) == Completion.from_messages(dumped.encode())
+    assert Completion.from_messages(dumped).text == "Hello."

@@ -1,5 +1,6 @@
 """From turns to replies: where a reply ends, and what it holds."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -64,12 +65,17 @@ class Completion(Reply):
 
     @classmethod
     def from_messages(cls, messages: Sequence[object]) -> "Completion":
-        """Return what an agent did in one turn, from its framework's messages or objects.
+        """Return what an agent did in one turn, from its framework's messages or their JSON.
 
         Any user turn or system message among them is skipped.
         """
         try:
-            turns = read_messages(messages if isinstance(messages, list | tuple) else [messages])
+            given = json.loads(messages) if isinstance(messages, str | bytes) else messages
+            turns = read_messages(given if isinstance(given, list | tuple) else [given])
+        except json.JSONDecodeError:
+            raise ConfigError(
+                "Completion.from_messages takes messages. For text, use Completion(text=...)."
+            ) from None
         except ValueError as error:
             raise ConfigError(f"Completion.from_messages: {error}") from None
         return Completion(**join_reply(turns))
