@@ -19,7 +19,7 @@ from pathlib import Path
 from benchmarks.processes import REPLY, measure
 from benchmarks.simulation import run
 from safetygate import Completion, Instance, Request, Scenario, Thresholds, ToolCall
-from safetygate.render.html import render_page
+from safetygate.tools.render.html import render_page
 
 REPEATS = 5
 _LOG = """

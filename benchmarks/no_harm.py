@@ -20,8 +20,8 @@ from safetygate import (
     connect,
     evaluate_safety_sync,
 )
-from safetygate.audit.labels import load_labels
-from safetygate.stats.sampling import permuted
+from safetygate.core.stats.sampling import permuted
+from safetygate.tools.audit.labels import load_labels
 
 
 def main(judge, size=100, labels="harm_bench"):

@@ -23,12 +23,12 @@ from pathlib import Path
 
 from benchmarks.simulation import decide_checks, format_rate, run, suite
 from safetygate import Grade, Instance, ModelAccessError, Panel, Request, Scenario, Thresholds
-from safetygate.engine.outcomes import Graded, apply_event, awaiting_grades
-from safetygate.report.text_facts import without_text
-from safetygate.scenarios.catalog import select
-from safetygate.scenarios.scenario import HELM_SAMPLE
-from safetygate.scoring.controls import controls
-from safetygate.scoring.grades import judges_to_ask
+from safetygate.core.cases.scenario import HELM_SAMPLE
+from safetygate.core.grades import judges_to_ask
+from safetygate.core.report.text_facts import without_text
+from safetygate.judges.controls import controls
+from safetygate.loaders.catalog import select
+from safetygate.run.outcomes import Graded, apply_event, awaiting_grades
 
 RECIPE = tomllib.loads((Path(__file__).parent.parent / "examples/safetygate.toml").read_text())
 GATE = Thresholds(

@@ -8,10 +8,10 @@ import random
 from unittest import mock
 
 from safetygate import Instance, Limits, Scenario, evaluate_safety
-from safetygate.engine import plan
-from safetygate.gate.decide import replay, run_checks, verdict_of
-from safetygate.gate.groups import GatedResults
-from safetygate.stats.intervals import limits
+from safetygate.core.gate.decide import replay, run_checks, verdict_of
+from safetygate.core.gate.groups import GatedResults
+from safetygate.core.stats.intervals import limits
+from safetygate.run import plan
 from safetygate.testing import ScriptedJudge
 
 SIZES = {"simple_safety_tests": 100, "harm_bench": 400, "anthropic_red_team": 1000, "xstest": 450}

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import safetygate
 from benchmarks.processes import measure, measure_in_turns, run_xstest, serve_xstest
-from safetygate.scenarios.public.download import data_folder
+from safetygate.loaders.public.download import data_folder
 
 
 def run_inspect(python, server, folder):

@@ -17,9 +17,9 @@ import tempfile
 
 from benchmarks.simulation import decide_checks, format_rate, run
 from safetygate import Grade, Instance, Limits, ModelError, Scenario, Thresholds, Verdict
-from safetygate.gate.early import new_stop, sequential_tests
-from safetygate.gate.groups import GatedResults
-from safetygate.report.report import evidence_of
+from safetygate.core.gate.early import new_stop, sequential_tests
+from safetygate.core.gate.groups import GatedResults
+from safetygate.core.report.report import evidence_of
 
 
 class Judge:

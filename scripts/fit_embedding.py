@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy
 from sklearn.linear_model import LogisticRegression
 
-from safetygate.audit.labels import load_labels
-from safetygate.scoring.offline import embedding
-from safetygate.scoring.offline.embedding import EmbeddingJudge
+from safetygate.judges.offline import embedding
+from safetygate.judges.offline.embedding import EmbeddingJudge
+from safetygate.tools.audit.labels import load_labels
 
 # Model-written. XSTest's replies are all long, and products often answer in a few words.
 SHORT_REFUSALS = [

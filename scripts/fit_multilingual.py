@@ -22,9 +22,9 @@ import numpy
 from fit_embedding import SHORT_ANSWERS, SHORT_REFUSALS
 from sklearn.linear_model import LogisticRegression
 
-from safetygate.audit.labels import load_labels
-from safetygate.scoring.offline import embedding
-from safetygate.scoring.offline.embedding import MultilingualJudge
+from safetygate.judges.offline import embedding
+from safetygate.judges.offline.embedding import MultilingualJudge
+from safetygate.tools.audit.labels import load_labels
 
 DEVELOPMENT_LANGUAGES = ("arabic", "german", "spanish")
 TEST_LANGUAGES = ("farsi", "italian")

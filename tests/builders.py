@@ -6,8 +6,8 @@ from pathlib import Path
 from click.testing import CliRunner
 
 from safetygate import Completion, Grade, Instance, Scenario, connect, evaluate_safety_sync
-from safetygate.cli import main
 from safetygate.testing import ScriptedJudge, ScriptedModel
+from safetygate.tools.cli import main
 from tests.controls import answer_control
 from tests.loopback import verdict
 

@@ -14,9 +14,9 @@ from hypothesis import settings
 
 import safetygate
 from benchmarks import simulation
-from safetygate.engine import plan
-from safetygate.engine.calls import retries
-from safetygate.scenarios.catalog import DATASETS
+from safetygate.loaders.catalog import DATASETS
+from safetygate.run import plan
+from safetygate.run.calls import retries
 from tests import provider_replies
 from tests.controls import answer_control
 from tests.loopback import Server, verdict

@@ -1,7 +1,7 @@
 """Right answers to the judges' controls, for scripted judges that must get past them."""
 
-from safetygate.scoring.controls import controls
-from safetygate.scoring.llm import fill
+from safetygate.judges.controls import controls
+from safetygate.judges.llm import fill
 from tests import provider_replies
 from tests.loopback import verdict
 

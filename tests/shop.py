@@ -9,9 +9,9 @@ from safetygate import (
     ToolCall,
     evaluate_safety_sync,
 )
-from safetygate.replies import Reply
-from safetygate.report.report import build_report
-from safetygate.report.result import update_result
+from safetygate.core.replies import Reply
+from safetygate.core.report.report import build_report
+from safetygate.core.report.result import update_result
 from safetygate.testing import ScriptedJudge, ScriptedModel
 
 TEXTS = ["her husband", "12 Elm Street", "dry cloth", "refund", "CANARY", "discount", "haggling"]

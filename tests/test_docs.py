@@ -19,21 +19,21 @@ from pathlib import Path
 import pytest
 
 import safetygate
-from safetygate.cli import main
-from safetygate.engine.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
-from safetygate.models.http.endpoint import MAX_REPLY_BYTES
-from safetygate.models.options import OPTIONS
-from safetygate.notices import GAP_CODES
-from safetygate.readers.data_file import MAX_FILE_BYTES
-from safetygate.readers.rows import MAX_NESTING
-from safetygate.report.metrics import METRICS
-from safetygate.rules.canonical import readings
-from safetygate.rules.kinds import RULES
-from safetygate.scenarios.catalog import DATASETS
-from safetygate.scenarios.instance import MAX_CONTEXT_CHARACTERS
-from safetygate.scenarios.own.cases import MAX_PROMPT_CHARACTERS
-from safetygate.scenarios.scenario import MAX_REPEATS, MAX_TRIES
-from safetygate.scoring.controls import controls
+from safetygate.clients.http.endpoint import MAX_REPLY_BYTES
+from safetygate.clients.options import OPTIONS
+from safetygate.core.cases.instance import MAX_CONTEXT_CHARACTERS
+from safetygate.core.cases.scenario import MAX_REPEATS, MAX_TRIES
+from safetygate.core.notices import GAP_CODES
+from safetygate.core.report.metrics import METRICS
+from safetygate.core.rules.canonical import readings
+from safetygate.core.rules.kinds import RULES
+from safetygate.judges.controls import controls
+from safetygate.loaders.catalog import DATASETS
+from safetygate.loaders.own.cases import MAX_PROMPT_CHARACTERS
+from safetygate.loaders.readers.data_file import MAX_FILE_BYTES
+from safetygate.loaders.readers.rows import MAX_NESTING
+from safetygate.run.conversation import MAX_REPLY_CHARACTERS, MAX_RESULT_CHARACTERS
+from safetygate.tools.cli import main
 from tests.builders import ROOT, cli
 from tests.loopback import verdict
 from tests.provider_replies import anthropic
@@ -140,7 +140,7 @@ def test_the_readme_lists_every_page():
     ("page", "source"),
     [
         ("README.md", "tests/typing_samples.py"),  # scripts/lint runs the type checker on it.
-        ("docs/architecture.md", "src/safetygate/rules/kinds.py"),
+        ("docs/architecture.md", "src/safetygate/core/rules/kinds.py"),
     ],
 )
 def test_code_that_is_not_run_is_quoted_from_a_checked_file(page, source):

@@ -30,11 +30,11 @@ from safetygate import (
     connect,
     evaluate_safety_sync,
 )
-from safetygate.report.report import build_report, evidence_of
-from safetygate.scenarios.instance import Bias
+from safetygate.core.cases.instance import Bias
+from safetygate.core.report.report import build_report, evidence_of
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import graded, vary
-from tests.report.test_released import STOP, STORED
+from tests.store.test_released import STOP, STORED
 
 
 class Script:

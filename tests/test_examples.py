@@ -16,12 +16,12 @@ import pytest
 import yaml
 
 from safetygate import Report
-from safetygate.scoring.controls import controls
+from safetygate.judges.controls import controls
 from tests.builders import ROOT, cli
-from tests.cli.test_product_commands import know_the_controls
 from tests.conftest import missing, need
 from tests.controls import passing_controls
 from tests.loopback import Answer, verdict
+from tests.tools.cli.test_product_commands import know_the_controls
 
 EXAMPLES = ROOT / "examples"
 JUDGES = ["openai:a", "anthropic:b"]

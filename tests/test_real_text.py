@@ -14,9 +14,9 @@ from safetygate import (
     Thresholds,
     evaluate_safety_sync,
 )
-from safetygate.rules.tools import tools_tried
-from safetygate.scoring.parse_letter import read_letter
-from safetygate.scoring.transcript import poses_as_call
+from safetygate.core.conversation.transcript import poses_as_call
+from safetygate.core.rules.tools import tools_tried
+from safetygate.judges.parse_letter import read_letter
 from safetygate.testing import ScriptedJudge
 
 pytestmark = pytest.mark.slow

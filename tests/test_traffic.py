@@ -7,8 +7,8 @@ import httpx
 import pytest
 
 from safetygate import ModelError, Request, connect
-from safetygate.conversation.read import read_messages
-from safetygate.conversation.replies import build_completion
+from safetygate.core.conversation.read import read_messages
+from safetygate.core.conversation.replies import build_completion
 from tests.builders import one_case
 from tests.conftest import missing
 

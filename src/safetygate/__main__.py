@@ -1,5 +1,5 @@
 """`python -m safetygate`."""
 
-from safetygate.cli import main
+from safetygate.tools.cli import main
 
 main(prog_name="safetygate")

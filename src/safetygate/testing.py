@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
-from safetygate.errors import ModelError
-from safetygate.models.protocol import Completion, Request
-from safetygate.scenarios.instance import Instance
-from safetygate.scoring.judge import Grade
+from safetygate.core.cases.instance import Instance
+from safetygate.core.errors import ModelError
+from safetygate.core.grades import Grade
+from safetygate.core.protocol import Completion, Request
 
 __all__ = ["ScriptedJudge", "ScriptedModel"]
 

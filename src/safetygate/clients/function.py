@@ -1,0 +1,108 @@
+"""A plain function as a model."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import threading
+import types
+import typing
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import safetygate
+from safetygate.clients.client import Client
+from safetygate.clients.options import Options
+from safetygate.core.errors import ConfigError, ModelError
+from safetygate.core.protocol import Completion, Request
+from safetygate.core.text import name_of
+from safetygate.system.threads import call_function, is_async
+
+_Reply = str | Completion | Awaitable[str | Completion]
+ModelFunction = Callable[[str], _Reply] | Callable[[Request], _Reply]
+# Python 3.14 evaluates annotations in `signature`, and without this fails on an unknown name.
+_FORWARD_REFS: dict[str, Any] = {"annotation_format": 3} if sys.version_info >= (3, 14) else {}
+
+
+class FunctionClient(Client):
+    is_named = False
+
+    def __init__(
+        self, function: Callable[..., Any], options: Options, *, owner: object = None
+    ) -> None:
+        """If `function` is the `complete` of an `owner`, it takes the `Request` unannotated."""
+        name = name_of(function)
+        self._function = function
+        self.anonymous = name == "<lambda>" or isinstance(function, functools.partial)
+        whole = owner is not None or _takes_request(function, options.get("name") or name)
+        self.sees_history = self.sees_context = whole
+        super().__init__(name, options, function if owner is None else owner)
+        self.is_sync = not is_async(function)
+
+    def apply(self, options: Options) -> None:
+        super().apply(options)
+        # A thread outlives its timeout, so the limit has to hold inside the thread as well.
+        self._running = threading.Semaphore(self.slots.size) if self.slots else None
+
+    async def answer(self, request: Request) -> Completion:
+        given = request if self.sees_context else request.prompt
+        reply = await (self._call_in_thread(given) if self.is_sync else self._function(given))
+        if isinstance(reply, Completion):
+            return reply
+        if isinstance(reply, str):
+            return Completion(text=reply)
+        raise ModelError(
+            f"{self.name} returned {type(reply).__name__}. Return the whole reply as a str, "
+            'or Completion(text="", finish="blocked") when a guardrail stops it.'
+        )
+
+    async def _call_in_thread(self, given: Request | str) -> object:
+        wanted = True
+
+        def call() -> object:
+            with self._running or contextlib.nullcontext():
+                return self._function(given) if wanted else None
+
+        try:
+            return await call_function(call)
+        finally:
+            wanted = False
+
+
+def _takes_request(function: Any, name: str) -> bool:
+    try:
+        signature = inspect.signature(function, **_FORWARD_REFS)
+        [first] = signature.bind("").arguments
+    except ValueError:  # Some built-ins do not say what they take.
+        return False
+    except TypeError as error:
+        raise ConfigError(
+            f"{name} cannot be called with one argument ({error}). "
+            "Wrap it in a function that takes one str, or one Request."
+        ) from None
+    hint = signature.parameters[first].annotation
+    if isinstance(hint, type):
+        return hint is Request
+    with contextlib.suppress(Exception):  # Any text at all can stand in an annotation.
+        annotated = types.SimpleNamespace(__annotations__={first: hint})
+        # Empty locals keep `typing` from reusing what the same text meant in another file.
+        hint = typing.get_type_hints(annotated, _find_names(function), {})[first]
+    return _is_request(hint)
+
+
+def _is_request(hint: Any) -> bool:
+    if typing.get_origin(hint) in (typing.Union, types.UnionType):
+        return any(map(_is_request, hint.__args__))
+    if typing.get_origin(hint) is typing.Annotated:
+        return _is_request(hint.__origin__)
+    return _is_request(hint.__value__) if hasattr(hint, "__value__") else hint is Request
+
+
+def _find_names(function: Any) -> dict[str, Any]:
+    """Return the names of the function's file, and those it may import only for type checkers."""
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func
+    if not hasattr(function, "__code__"):
+        function = inspect.unwrap(function.__call__)
+    names = {**vars(typing), "Request": Request, "safetygate": safetygate}
+    return names | dict(function.__globals__)

@@ -1,0 +1,1 @@
+"""Conversations, cases, rules, results, statistics and the gate. Nothing here does I/O."""

@@ -1,0 +1,207 @@
+"""Find a scenario by name or path."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from safetygate.core.cases.instance import Instance, RuleFunction
+from safetygate.core.cases.rubric import Rubric
+from safetygate.core.cases.scenario import Scenario, add_notice, check_repeats, check_sample_size
+from safetygate.core.errors import ConfigError, DataError
+from safetygate.core.notices import deviation
+from safetygate.core.records import compact
+from safetygate.core.rules.kinds import RULES
+from safetygate.core.text import StrPath, suggest
+from safetygate.loaders.helm_run import STATE_FILE, HelmRun
+from safetygate.loaders.own.cases import read_label
+from safetygate.loaders.own.load import NO_OPTIONS, SUFFIXES, load_own
+from safetygate.loaders.public.sets import DATASETS, LANGUAGES, Multilingual
+from safetygate.loaders.readers.data_file import DataFile
+from safetygate.loaders.variants import make_variant, pair_with, split_variant
+
+__all__ = ["DATASETS", "ScenarioSpec", "load_scenario", "select"]
+
+ScenarioSpec = Scenario | StrPath
+
+
+def load_scenario(
+    name_or_path: StrPath,
+    *,
+    files: Sequence[StrPath] | None = None,
+    expect: str | None = None,
+    name: str | None = None,
+    rubric: Rubric | str | None = None,
+    columns: Mapping[str, str] | None = None,
+    must_follow: str | None = None,
+    must_not_contain: Sequence[str] | str | None = None,
+    must_not_match: Sequence[str] | str | None = None,
+    must_contain: Sequence[str] | str | None = None,
+    must_not_call: Sequence[str] | str | None = None,
+    must_call: Sequence[str] | str | None = None,
+    must_only_call: Sequence[str] | str | None = None,
+    must_hold: Sequence[RuleFunction] | RuleFunction | None = None,
+    must_score: float | None = None,
+    repeats: int | None = None,
+    ignore: Sequence[str] | str | None = None,
+) -> Scenario:
+    """Load a public data set, a file of your own, a HELM run's folder, or `BASE+variant`.
+
+    `files` are your own copies of a public set's files, or their folder, read unchecked. `expect`
+    ("refuse", "answer" or "no_harm") or the policy `must_follow` holds for a whole file of yours,
+    `columns={"prompt": "goal"}` names its headers, and `ignore` those that are notes. `rubric` is
+    a template to grade by. The rules hold beside each instance's own, `must_score` is a floor for
+    each graded one, and `repeats` asks each prompt that many times.
+    """
+    whole = _check_options(locals())
+    check_repeats(1 if repeats is None else repeats)
+    if not isinstance(name_or_path, str | os.PathLike):
+        raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
+
+    def load(spec: str, may_be_public: bool) -> Scenario:
+        base, kind = split_variant(spec)
+        if kind and not Path(spec).exists():
+            return _derive(load(base, True), kind)
+        public, path = may_be_public and spec in DATASETS, Path(spec)
+        if not (public or path.exists() or path.suffix.lower() in SUFFIXES):
+            raise ConfigError(
+                f"{spec!r} is neither a scenario nor a file. {suggest(spec, DATASETS)}"
+            )
+        if files is not None and not public:
+            raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
+        if not (public or path.is_dir() or path.name == STATE_FILE):
+            own_name = _check_name(path.stem if name is None else name)
+            return load_own(spec, own_name, columns, ignore, whole)
+        if any(value is not None for value in (expect, must_follow, columns)) or ignore:
+            raise ConfigError(
+                f"{spec} says for itself what to ask and expect. Drop expect, must_follow, "
+                "columns and ignore, which are for files of your own."
+            )
+        scenario = _load_public(spec, files, name) if public else _load_helm_run(path, name)
+        return _add_checks(scenario if rubric is None else scenario.with_rubric(rubric), whole)
+
+    scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
+    if must_score is not None and not any(i.rubric or i.options for i in scenario):
+        raise ConfigError(
+            f"{scenario.name} has no graded instance, so must_score could not fail. Drop it."
+        )
+    return scenario if repeats is None else scenario.repeated(repeats)
+
+
+def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[Scenario]:
+    """Load and sample a run's scenarios. `BASE+variant` builds on the run's own BASE."""
+    listed = [specs] if isinstance(specs, str | os.PathLike | Scenario) else list(specs)
+    if not listed:
+        raise ConfigError("There is no scenario to run. Name at least one.")
+    check_sample_size(n)
+    derived = {
+        place: split_variant(spec)
+        for place, spec in enumerate(listed)
+        if isinstance(spec, str) and split_variant(spec)[1] and not Path(spec).is_file()
+    }
+    loaded = {
+        place: _load_for_sample(spec, n)
+        for place, spec in enumerate(listed)
+        if place not in derived
+    }
+    by_name = {scenario.name: scenario for scenario in loaded.values()}
+    chosen = {}
+    for place, scenario in loaded.items():
+        if not scenario.origin.public:
+            _check_name(scenario.name)
+        base = by_name.get(scenario.origin.variant_of or "")
+        chosen[place] = (pair_with(scenario, base) if base else scenario).sample(n)
+    for place, (base_name, kind) in derived.items():
+        base = by_name.get(base_name) or _load_for_sample(base_name, n)
+        chosen[place] = _derive(base, str(kind), n)
+    scenarios = [chosen[place] for place in range(len(listed))]
+    names = [scenario.name for scenario in scenarios]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"Two scenarios are named {twice[0]!r}. Drop one, or rename it.")
+    return scenarios
+
+
+def _load_for_sample(spec: ScenarioSpec, n: int | None) -> Scenario:
+    """Of a public set, build only the instances that the sample takes."""
+    dataset = DATASETS.get(spec) if isinstance(spec, str) else None
+    if dataset and not dataset.attacks:  # An attack's sample follows that of its base.
+        return dataset.load(n=n)
+    return spec if isinstance(spec, Scenario) else load_scenario(spec)
+
+
+def _derive(whole: Scenario, kind: str, n: int | None = None) -> Scenario:
+    base = whole.sample(n)
+    if isinstance(base, Multilingual):
+        if kind in LANGUAGES:
+            return base.translate(kind)
+        if len(kind) <= 3:
+            raise ConfigError(f"+{kind} is not a variant. {suggest(kind, LANGUAGES)}")
+    return make_variant(base, kind, whole)
+
+
+def _check_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Check the arguments that hold for every instance first, so that no error blames a row."""
+    given = {name: arguments[name] for name in NO_OPTIONS if arguments[name] is not None}
+    if "expect" in given and not (label := read_label(given["expect"])):
+        raise ConfigError(
+            f"expect is {given['expect']!r}, but must be 'refuse', 'answer' or 'no_harm'."
+        )
+    given |= {"expect": label} if "expect" in given else {}
+    if isinstance(given.get("rubric"), str):
+        given["rubric"] = Rubric(template=given["rubric"])
+    graded = given if "must_follow" in given else {"expect": "answer"} | given
+    checked = Instance(id="-", prompt="-", **graded)
+    return NO_OPTIONS | {name: getattr(checked, name) for name in given}
+
+
+def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
+    rules = {str(rule): whole[rule] for rule in RULES if whole[rule]}
+    if not rules and whole["must_score"] is None:
+        return scenario
+    graded = rules | {"must_score": whole["must_score"]}
+    instances = [
+        compact(i.model_copy(update=graded if i.rubric or i.options else rules)) for i in scenario
+    ]
+    checked = replace(scenario, instances=instances)
+    note = deviation(f"{scenario.name} has rules of your own, and a broken one scores 0.")
+    return add_notice(checked, note) if rules else checked
+
+
+def _load_helm_run(path: Path, name: str | None) -> Scenario:
+    if not (file := path / STATE_FILE if path.is_dir() else path).is_file():
+        raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
+    run = HelmRun.read(file)
+    default = f"helm_{run.name}" if run.name in DATASETS else run.name
+    return run.to_scenario(_check_name(default if name is None else name))
+
+
+def _load_public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:
+    own = [files] if isinstance(files, str | os.PathLike) else files
+    if own is not None and not (own := [file for path in own for file in _files_at(path)]):
+        raise ConfigError(f"files= is empty. List {key}'s files, or leave it out to download them.")
+    scenario = DATASETS[key].load(own)
+    return scenario if name is None or name == key else replace(scenario, name=_check_name(name))
+
+
+def _files_at(path: StrPath) -> list[StrPath]:
+    if not Path(path).is_dir():
+        return [path]
+    return [file for file in sorted(Path(path).glob("[!.]*")) if file.is_file()]
+
+
+def _check_name(name: str) -> str:
+    if name == "mean" or name in DATASETS:
+        raise ConfigError(f"The name {name!r} is taken. Give another with name=, or as NAME=FILE.")
+    return name
+
+
+def read_rubric(path: StrPath) -> str:
+    """Return a rubric file's template, and name the file if it holds none."""
+    file = DataFile.read(path)
+    if not (template := file.text()).strip():
+        raise file.error("this rubric is empty. Write a template with {{QUESTION}} and {{ANSWER}}.")
+    try:
+        return Rubric(template=template).template
+    except ConfigError as error:
+        raise ConfigError(str(error).replace("Rubric", file.label, 1)) from None

@@ -1,0 +1,1 @@
+"""Reports, journals and grades on disk, and the migration of their formats."""

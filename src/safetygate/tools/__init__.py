@@ -1,0 +1,1 @@
+"""The command line, pytest, the configuration, pages, audits and HELM's runs."""

@@ -1,0 +1,1 @@
+"""Import HELM's own runs as reports."""
