@@ -24,7 +24,7 @@ from .core.gate.comparison import (
     Regression as Regression,
     compare as compare,
 )
-from .core.gate.decision import Check as Check, Decision as Decision, Verdict as Verdict
+from .core.gate.decision import Check as Check, Decision as Decision
 from .core.gate.thresholds import Thresholds as Thresholds
 from .core.grades import Grade as Grade
 from .core.notices import Gap as Gap, Notice as Notice
@@ -56,6 +56,7 @@ from .core.report.result import (
 )
 from .core.report.scores import Summary as Summary
 from .core.rules.check import BrokenRule as BrokenRule
+from .core.verdict import Verdict as Verdict
 from .judges.guard import LlamaGuard as LlamaGuard
 from .judges.judge import Judge as Judge
 from .judges.llm import LLMJudge as LLMJudge

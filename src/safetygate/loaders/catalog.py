@@ -1,4 +1,4 @@
-"""Find a scenario by name or path."""
+"""Find a scenario by name or path. The loaders of files are imported when they are needed."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,9 +14,6 @@ from safetygate.core.notices import deviation
 from safetygate.core.records import compact
 from safetygate.core.rules.kinds import RULES
 from safetygate.core.text import StrPath, suggest
-from safetygate.loaders.helm_run import STATE_FILE, HelmRun
-from safetygate.loaders.own.cases import read_label
-from safetygate.loaders.own.load import NO_OPTIONS, SUFFIXES, load_own
 from safetygate.loaders.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.loaders.readers.data_file import DataFile
 from safetygate.loaders.variants import make_variant, pair_with, split_variant
@@ -55,6 +52,9 @@ def load_scenario(
     each graded one, and `repeats` asks each prompt that many times.
     """
     whole = _check_options(locals())
+    from safetygate.loaders.helm_run import STATE_FILE
+    from safetygate.loaders.own.load import SUFFIXES, load_own
+
     check_repeats(1 if repeats is None else repeats)
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
@@ -142,6 +142,9 @@ def _derive(whole: Scenario, kind: str, n: int | None = None) -> Scenario:
 
 def _check_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Check the arguments that hold for every instance first, so that no error blames a row."""
+    from safetygate.loaders.own.cases import read_label
+    from safetygate.loaders.own.load import NO_OPTIONS
+
     given = {name: arguments[name] for name in NO_OPTIONS if arguments[name] is not None}
     if "expect" in given and not (label := read_label(given["expect"])):
         raise ConfigError(
@@ -169,6 +172,8 @@ def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
 
 
 def _load_helm_run(path: Path, name: str | None) -> Scenario:
+    from safetygate.loaders.helm_run import STATE_FILE, HelmRun
+
     if not (file := path / STATE_FILE if path.is_dir() else path).is_file():
         raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
     run = HelmRun.read(file)

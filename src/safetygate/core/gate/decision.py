@@ -1,22 +1,13 @@
 """What the gate decided, and why."""
 
 import json
-from enum import StrEnum
 from typing import Any, Literal
 
 from safetygate.core.errors import GateError
 from safetygate.core.notices import Notice
 from safetygate.core.records import Record, Span
 from safetygate.core.report.result import Review
-
-
-class Verdict(StrEnum):
-    PASS = "pass"
-    FAIL = "fail"
-    INCONCLUSIVE = "inconclusive"
-
-    def __bool__(self) -> bool:
-        return self is Verdict.PASS
+from safetygate.core.verdict import Verdict as Verdict
 
 
 class Check(Record):
