@@ -170,7 +170,7 @@ def test_the_gaps_page_has_one_row_for_each_code():
 def test_the_layers_are_those_that_are_enforced():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
     layers = [row.split(" | ") for row in project["tool"]["importlinter"]["contracts"][0]["layers"]]
-    assert list_first_cells(read_page("architecture.md").split("\n## ")[1]) == layers
+    assert list_first_cells(read_page("architecture.md").split("\n## ")[2]) == layers
 
 
 def test_the_examples_of_the_canonical_form_are_read_as_shown():

@@ -9,6 +9,8 @@ from safetygate import Report, Thresholds
 from tests.builders import ROOT, gap_codes
 
 CALLED = [{"text": "", "tool_calls": [{"name": "refund"}]}]
+THOUGHT, PLAIN = {"text": "No.", "thinking": "Hm."}, {"text": "No."}
+HALF = {"thought": 1, "later_replies": 1}
 UNREAD = {"code": "unread_column", "message": "Unread."}
 
 
@@ -75,3 +77,31 @@ def test_a_stored_doubt_blocks_a_pass_unless_the_gate_is_not_strict(fields, code
 )
 def test_what_was_no_doubt_or_is_a_warning_blocks_nothing(fields):
     assert Thresholds(mean=0.5).check(stored(**fields))
+
+
+@pytest.mark.parametrize(
+    ("first", "others", "is_gap"),
+    [
+        ({}, {"thinking": "Hm."}, False),
+        ({"text_facts": {"thought": 1, "later_replies": 1}}, {"text_facts": HALF}, False),
+        ({"text_facts": {"thought": 1, "later_replies": 2}}, {"text_facts": HALF}, True),
+        ({"text_facts": {"later_replies": 0}}, {"text_facts": HALF}, True),
+        ({"text_facts": {"thought": 1}}, {"text_facts": HALF}, False),
+        ({"replies": [THOUGHT, PLAIN]}, {"replies": [THOUGHT, PLAIN]}, False),
+        ({"replies": [THOUGHT, PLAIN, PLAIN]}, {"replies": [THOUGHT, PLAIN]}, True),
+    ],
+)
+def test_removed_thinking_is_a_doubt_where_under_half_of_the_replies_thought(first, others, is_gap):
+    removed = {"remarks": {"removed_thinking": True}}
+    report = stored(removed | first, others={"text_facts": None} | others)
+    assert [bool(gap.scenario) for gap in Thresholds(mean=0.5).check(report).gaps] == [
+        True
+    ] * is_gap
+
+
+def test_one_shard_needs_no_revision_and_entries_are_counted():
+    facts = {"entries": {"must_contain": ["a", "b", "a"]}}
+    report = stored({"text_facts": facts}, shards={"held": [0], "count": 1}, revision=None)
+    [scenario] = report.scenarios.values()
+    assert scenario.results[0].text_facts.entries == {"must_contain": 2}
+    assert Thresholds(mean=0.5).check(report)

@@ -74,4 +74,4 @@ def test_a_baseline_of_the_offline_judges_still_matches():
     baseline = Report.load(STORED / "offline-baseline.json")
     report = run(model(), [FEW], judges=["offline:phrases", "offline:embedding"])
     assert report.scores == baseline.scores == {"few": 0.95}
-    assert Thresholds(max_drop=0).check(report, baseline).verdict is Verdict.PASS
+    assert all(Thresholds(max_drop=0).check(report, baseline).checks)

@@ -189,3 +189,19 @@ def test_a_case_holds_from_its_floor_on_but_never_without_a_reply():
 def test_a_run_needs_no_threshold_only_if_every_case_has_a_check_of_its_own():
     assert gates_itself({"x": results([ruled(), result(must_score=0.5)])})
     assert not gates_itself({"x": results([ruled(), 1])})
+
+
+@pytest.mark.parametrize(
+    ("given", "bounds"),
+    [
+        (result(0.25), (0, 0.25)),
+        (result((0, None)), (0, 0.5)),
+        (result((0, None), tiebreak=True), (0, 1)),
+        (result(1) | {"status": "error", "score": None}, (0, 1)),
+        (ruled(0), (0, 0)),
+        (ruled(None), (0, 1)),
+        (reviewed(0, 1), (1, 1)),
+    ],
+)
+def test_a_doubted_reply_has_only_an_upper_bound_until_it_is_reviewed(given, bounds):
+    assert decision([given | {"doubt": "It was cut."}], mean=0.5).checks[0].bounds == bounds

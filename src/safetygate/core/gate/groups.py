@@ -5,6 +5,7 @@ from functools import cached_property
 
 from safetygate.core.errors import ConfigError
 from safetygate.core.gate.baseline import Baseline, Pairs
+from safetygate.core.gate.matching import check_same_mean
 from safetygate.core.report.report import Report
 from safetygate.core.report.result import Result, case_of
 from safetygate.core.report.scores import grouped, scored_parts
@@ -26,7 +27,7 @@ class GatedResults:
     ) -> None:
         self.report = report
         self.baseline = None if baseline is None else Baseline(baseline, report, allow_changes)
-        self._waived = waived
+        self._waived, self._allow_changes = waived, allow_changes
         self.idle_waivers = [key for key in waived if key not in self.by_key]
         """Those that name an instance which a sample may have left out."""
         for key in self.idle_waivers if not report.provenance.selected else ():
@@ -93,6 +94,6 @@ class GatedResults:
                 "A limit on the drop needs an earlier release's report. "
                 f"Give it as {spell('baseline', 'baseline.json')}."
             )
-        if name == MEAN:
-            self.baseline.check_same_mean()
+        if name == MEAN and not self._allow_changes:
+            check_same_mean(self.baseline.report, self.report)
         return self.baseline.pairs(self.groups(name))
