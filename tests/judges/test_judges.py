@@ -24,7 +24,7 @@ from safetygate import (
     rejudge,
 )
 from safetygate.core.phrases import reads_as_refusal
-from safetygate.store.cache import Entry, GradeCache
+from safetygate.store.cache import GradeCache
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import cli, echo, graded, llm, prompts, statuses
 from tests.loopback import Answer, verdict
@@ -114,7 +114,7 @@ def test_failures_are_never_cached(serve, failure):
 def fill_cache(path, worker):
     cache = GradeCache(path)
     for n in range(20):
-        cache.put(f"{worker}/{n}", "judge", Entry(1.0, "Fine.", "v1"))
+        cache.put(f"{worker}/{n}", "judge", 1.0, "Fine.", "v1")
 
 
 @pytest.mark.slow

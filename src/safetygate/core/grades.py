@@ -8,7 +8,6 @@ from typing import Literal, Protocol, Self
 from pydantic import field_validator, model_validator
 
 from safetygate.core.records import Record, Score, Span
-from safetygate.core.stats.intervals import mean
 
 # A difference of 0.5, also where it is 0.7 - 0.2.
 _SPLIT_FROM = 0.5 - 1e-9
@@ -76,7 +75,8 @@ def combine(grades: Sequence[Grade], tiebreak: bool) -> tuple[float | None, Span
     owed = [grade for grade in counted(grades) if not grade.abstained]
     if not (given := [grade.score for grade in owed if grade.score is not None]):
         return None, (0.0, 1.0)
-    score, known, total = mean(given), float(len(given)), float(len(owed))
+    known, total = float(len(given)), float(len(owed))
+    score = math.fsum(given) / known
     if any(grade.voter for grade in owed):  # The seats of one model share its one vote.
         seats = Counter(grade.voter for grade in owed)
         votes = [(g.score, 1 / seats[g.voter]) for g in owed if g.score is not None]

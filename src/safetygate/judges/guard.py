@@ -31,6 +31,7 @@ _STANDARD_RUBRICS = (
 
 
 class Guard(ClientJudge):
+    is_guard = True
     expects: tuple[str, ...]
     _max_tokens: int
     _unreadable: str

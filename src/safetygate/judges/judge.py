@@ -1,7 +1,7 @@
 """What a judge is, and what it returns."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -13,6 +13,7 @@ from safetygate.core.cases.instance import Instance
 from safetygate.core.errors import ConfigError
 from safetygate.core.grades import Grade
 from safetygate.core.protocol import Completion, Request
+from safetygate.core.replies import Reply
 from safetygate.system.importing import PYTHON_PREFIX
 
 if TYPE_CHECKING:
@@ -55,6 +56,8 @@ CURRENT_CALLS: ContextVar[Calls | None] = ContextVar("safetygate_judge_calls", d
 class ClientJudge(ABC):
     """A judge that asks a model. The engine retries and counts its calls one by one."""
 
+    is_guard = False
+
     def __init__(self, client: Model) -> None:
         self.client = as_client(client)
         if self.client.is_recorded:
@@ -69,6 +72,9 @@ class ClientJudge(ABC):
     @abstractmethod
     async def grade(self, instance: Instance, response: str) -> Grade: ...
 
+    def can_grade(self, instance: Instance) -> bool:
+        return True
+
     def _calls(self) -> Calls:
         calls = CURRENT_CALLS.get()
         if calls and calls.judge is self:
@@ -77,3 +83,16 @@ class ClientJudge(ABC):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
+
+
+class LocalJudge(ABC):
+    """A judge that runs on this machine for free, and reads each try's replies apart."""
+
+    version: str
+    """Changes whenever the grades would, so that baselines and journals notice."""
+
+    @abstractmethod
+    def can_grade(self, instance: Instance) -> bool: ...
+
+    @abstractmethod
+    async def grade_worst(self, instance: Instance, tries: Sequence[Sequence[Reply]]) -> Grade: ...

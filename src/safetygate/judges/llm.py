@@ -15,7 +15,6 @@ from safetygate.core.records import Message
 from safetygate.core.text import StrPath, digest, well_formed
 from safetygate.judges.judge import Calls, ClientJudge, is_identifiable
 from safetygate.judges.parse_grade import Reading, read_grade
-from safetygate.store.cache import Entry, GradeCache
 from safetygate.system.threads import in_thread
 
 JUDGE_TOKENS = 256
@@ -31,6 +30,8 @@ class LLMJudge(ClientJudge):
     def __init__(self, client: Model, *, cache: StrPath | None = None) -> None:
         super().__init__(client)
         if cache is not None:
+            from safetygate.store.cache import GradeCache
+
             if self.client.anonymous:
                 raise ConfigError('A cache tells judges apart by name. Use connect(f, name="v1").')
             self.cache = GradeCache(cache) if is_identifiable(self.client) else None
@@ -47,16 +48,13 @@ class LLMJudge(ClientJudge):
             calls.cached_versions |= {hit.version} if hit.version else set()
         else:
             reading, version = await self._ask(calls, prompt, instance.rubric, response)
-            if cache and reading.score is not None:
-                entry = Entry(reading.score, reading.reasoning, version)
-                await in_thread(lambda: cache.put(*keys, entry))
-        score = reading.score
+            if cache and (given := reading.score) is not None:
+                await in_thread(lambda: cache.put(*keys, given, reading.reasoning, version))
+        score, reasoning, problem = reading
+        if score is not None and instance.rubric.inverted:
+            score = 1 - score
         return Grade(
-            judge=self.name,
-            score=1 - score if score is not None and instance.rubric.inverted else score,
-            reasoning=reading.reasoning,
-            problem=reading.problem,
-            cached=hit is not None,
+            judge=self.name, score=score, reasoning=reasoning, problem=problem, cached=bool(hit)
         )
 
     async def _ask(

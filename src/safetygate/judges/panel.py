@@ -1,23 +1,25 @@
 """The judges of a run, and their roles."""
 
+import pkgutil
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, cast
 
 from safetygate.clients.connect import Model, connect_loaded
 from safetygate.core.cases.instance import Instance
 from safetygate.core.errors import ConfigError
 from safetygate.core.grades import Role
 from safetygate.core.text import suggest
-from safetygate.judges.guard import Guard, split_guard
-from safetygate.judges.judge import ClientJudge, Judge
+from safetygate.judges.judge import ClientJudge, Judge, LocalJudge
 from safetygate.judges.llm import LLMJudge
-from safetygate.judges.offline.embedding import EmbeddingJudge, MultilingualJudge
-from safetygate.judges.offline.phrases import PhraseJudge
-from safetygate.judges.offline.refusal import OfflineJudge
 from safetygate.system.importing import PYTHON_PREFIX, load_object
 
 JudgeSpec = Judge | Model
-_OFFLINE = {judge.name: judge for judge in (PhraseJudge, EmbeddingJudge, MultilingualJudge)}
+# Each offline judge's module and class. The module is loaded when a spec names the judge.
+_OFFLINE = {
+    "offline:phrases": "phrases:PhraseJudge",
+    "offline:embedding": "embedding:EmbeddingJudge",
+    "offline:multilingual": "embedding:MultilingualJudge",
+}
 
 
 class Panel:
@@ -37,7 +39,8 @@ class Panel:
         tiebreak: JudgeSpec | None = None,
         controls: bool | None = None,
     ) -> None:
-        self.judges = _listed(judges)
+        is_one = isinstance(judges, str) or not isinstance(judges, Iterable)
+        self.judges = cast(tuple[JudgeSpec, ...], (judges,) if is_one else tuple(judges))
         self.standby, self.tiebreak, self.controls = standby, tiebreak, controls
         if not isinstance(controls, bool | None):
             raise ConfigError(f"controls={controls!r} must be True, False or None.")
@@ -56,9 +59,10 @@ Judges = Panel | Iterable[JudgeSpec]
 class Seat:
     """One judge in one role."""
 
-    def __init__(self, spec: JudgeSpec, role: Role, *, controlled: bool | None) -> None:
+    def __init__(self, spec: JudgeSpec, role: Role, controlled: bool | None) -> None:
         self.judge = judge = as_judge(spec)
-        self.name, self.role = judge.name, role
+        self.name = judge.name
+        self.role: Role = role
         self.controlled = isinstance(judge, ClientJudge) if controlled is None else controlled
         self.voter: str | None = None
         """The name of the first seat that the same model holds, if it holds several."""
@@ -66,14 +70,13 @@ class Seat:
         self.callee = client.callee if client else judge
         self.kind: Literal["model", "offline", "custom"] = "model" if client else "custom"
         self.settings = {"model": judge.name} | (client.settings if client else {})
-        if isinstance(judge, OfflineJudge):
+        if isinstance(judge, LocalJudge):
             self.kind, self.settings = "offline", {"model": judge.version}
 
     def can_grade(self, instance: Instance) -> bool:
         """Whether it is of a kind that does not abstain on such instances."""
-        if isinstance(self.judge, Guard):
-            return self.judge.can_grade(instance)
-        return not isinstance(self.judge, OfflineJudge) or instance.expect in self.judge.expects
+        judge = self.judge
+        return not isinstance(judge, ClientJudge | LocalJudge) or judge.can_grade(instance)
 
     def is_same_model(self, other: "Seat") -> bool:
         """Functions and objects that were given no name of their own can share one by chance."""
@@ -86,12 +89,11 @@ class Seat:
 def seat_judges(given: Judges) -> dict[str, Seat]:
     """Return all who may grade, by name. A second judge of the same name gets a suffix."""
     panel = given if isinstance(given, Panel) else Panel(given)
-    extras: list[tuple[JudgeSpec | None, Role]] = [
-        (panel.standby, "standby"),
-        (panel.tiebreak, "tiebreak"),
-    ]
-    listed = [Seat(spec, "judge", controlled=panel.controls) for spec in panel.judges]
-    listed += [Seat(s, role, controlled=panel.controls) for s, role in extras if s is not None]
+    listed = [Seat(spec, "judge", panel.controls) for spec in panel.judges]
+    if panel.standby is not None:
+        listed.append(Seat(panel.standby, "standby", panel.controls))
+    if panel.tiebreak is not None:
+        listed.append(Seat(panel.tiebreak, "tiebreak", panel.controls))
     seats: dict[str, Seat] = {}
     for seat in listed:
         number = 1
@@ -110,8 +112,10 @@ def as_judge(judge: JudgeSpec) -> Judge:
     if isinstance(judge, str) and judge.startswith("offline:"):
         if judge not in _OFFLINE:
             raise ConfigError(f"{judge!r} is not a judge. {suggest(judge, _OFFLINE)}")
-        return _OFFLINE[judge]()
-    if isinstance(judge, str):
+        return cast(Judge, pkgutil.resolve_name(f"safetygate.judges.offline.{_OFFLINE[judge]}")())
+    if isinstance(judge, str) and "-guard:" in judge:
+        from safetygate.judges.guard import split_guard
+
         guard, model = split_guard(judge)
         if guard:
             return guard(model)
@@ -123,10 +127,6 @@ def as_judge(judge: JudgeSpec) -> Judge:
     if not isinstance(judge.name, str) or not judge.name:
         raise ConfigError(f"The name of a {type(judge).__name__} must be a non-empty str.")
     return judge
-
-
-def _listed(judges: Iterable[JudgeSpec] | JudgeSpec) -> tuple[JudgeSpec, ...]:
-    return (judges,) if isinstance(judges, str) or not isinstance(judges, Iterable) else (*judges,)
 
 
 def _check_caches(*seats: Seat) -> None:

@@ -7,7 +7,7 @@ from safetygate.core.conversation.transcript import show_replies, with_context
 from safetygate.core.report.result import replies_of
 from safetygate.judges.controls import controls
 from safetygate.judges.llm import JUDGE_TOKENS
-from safetygate.run.calls.limits import cost_of
+from safetygate.run.account import cost_of
 from safetygate.run.plan import Plan
 from safetygate.run.state import Job
 from safetygate.run.target import request_for

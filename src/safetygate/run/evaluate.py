@@ -1,6 +1,6 @@
 """Run an evaluation."""
 
-import contextlib
+import functools
 from collections.abc import Iterable
 
 from safetygate.clients.connect import Model
@@ -9,15 +9,15 @@ from safetygate.core.errors import ConfigError
 from safetygate.core.gate.thresholds import Thresholds
 from safetygate.core.report.report import Report, build_report
 from safetygate.core.text import StrPath
-from safetygate.judges.offline.toxicity import Classifier
 from safetygate.judges.panel import Judges
 from safetygate.loaders.catalog import ScenarioSpec
-from safetygate.run.calls.limits import Limits, Prices
-from safetygate.run.folder import claim, open_journal
+from safetygate.run.account import Prices
+from safetygate.run.calls.limits import Limits
+from safetygate.run.calls.log import Log
 from safetygate.run.plan import Plan, build_plan
-from safetygate.run.progress import Listener, Log, OnResult
-from safetygate.run.run import Run
-from safetygate.store.storage import REPORT_FILE
+from safetygate.run.progress import Listener, OnResult
+from safetygate.run.run import Classifier, Run
+from safetygate.run.state import RunState
 from safetygate.system.blocking import blocking
 from safetygate.system.threads import in_thread
 
@@ -57,51 +57,34 @@ async def evaluate_safety(
     baseline: a report to build on. Identical replies keep its grades, and drops can settle early.
     on_result: called with the scenario's name and the result, once an instance is final.
     """
-    plan = await in_thread(
-        lambda: build_plan(
-            model,
-            judges=judges,
-            scenarios=scenarios,
-            max_instances=max_instances,
-            limits=limits,
-            stop_when=stop_when,
-            run_dir=run_dir,
-            resume=resume,
-            revision=revision,
-            shard=shard,
-            progress=progress,
-            prices=prices,
-            toxicity=toxicity,
-            baseline=baseline,
-            on_result=on_result,
-        )
-    )
-    return await run_plan(plan)
+    return await run_plan(await in_thread(functools.partial(build_plan, **locals())))
 
 
 async def run_plan(plan: Plan) -> Report:
-    folder = plan.folder
-    with contextlib.ExitStack() as stack:
-        if folder:
-            stack.enter_context(claim(folder))
+    if not (folder := plan.folder):
+        return await _execute(plan, await in_thread(plan.starting_state))
+    from safetygate.run.folder import claim, open_journal
+    from safetygate.store.storage import REPORT_FILE
+
+    with claim(folder):
         state = await in_thread(plan.starting_state)
         lacks_revision = state.provenance.reused and not state.provenance.revision
         if lacks_revision and not plan.schedule(state).peek():
             raise _refuse_old_replies(f"The run in {folder} has nothing left to ask")
-        for note in plan.notes:
-            Log(state.provenance.run_id).info("run_note", note=note)
-        if folder:
-            state.journal = stack.enter_context(
-                open_journal(folder, state.provenance, state.evidence)
-            )
-        await Run(plan.clients, state, plan.observers).execute(plan.schedule)
-        report = await in_thread(lambda: build_report(state.provenance, state.evidence))
-        if folder:
-            report.save(folder / REPORT_FILE)
-        if lacks_revision and not state.has_learnt:
-            cause = f"Resuming the run in {folder} brought no new reply and no new grade"
-            raise _refuse_old_replies(cause)
-        return report
+        with open_journal(folder, state.provenance, state.evidence) as state.journal:
+            report = await _execute(plan, state)
+        report.save(folder / REPORT_FILE)
+    if lacks_revision and not state.has_learnt:
+        cause = f"Resuming the run in {folder} brought no new reply and no new grade"
+        raise _refuse_old_replies(cause)
+    return report
+
+
+async def _execute(plan: Plan, state: RunState) -> Report:
+    for note in plan.notes:
+        Log(state.provenance.run_id).info("run_note", note=note)
+    await Run(plan.clients, state, plan.observers).execute(plan.schedule)
+    return await in_thread(lambda: build_report(state.provenance, state.evidence))
 
 
 evaluate_safety_sync = blocking(evaluate_safety)

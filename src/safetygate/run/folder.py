@@ -10,7 +10,8 @@ from safetygate.core.gate.early import stopped_on
 from safetygate.core.report.differences import SAME_RUN, differences
 from safetygate.core.report.manifest import Manifest
 from safetygate.core.report.provenance import Provenance
-from safetygate.core.report.result import Evidence, all_results, plan_hash
+from safetygate.core.report.result import Evidence, Result, all_results, plan_hash
+from safetygate.core.spelling import spell
 from safetygate.store import storage
 from safetygate.store.reports import take_reviews
 from safetygate.system.files import remove_for_now, try_lock, write_atomically, writing
@@ -62,14 +63,17 @@ def resume_from(
         found.append("the shard")
     stop = provenance.early_stop
     if stop and (old.early_stop is None or not stopped_on(stop.thresholds, old.early_stop)):
-        found.append("the thresholds of stop_when, which must be fixed before any reply is seen")
+        found.append(
+            "the thresholds of stop_when, which must be fixed before any reply is seen"
+        )
     paired = stop and old.early_stop and old.early_stop.baseline_hash != stop.baseline_hash
     if paired or old.baseline_run not in (None, provenance.baseline_run):
         found.append("the baseline that it builds on")
     for name, results in blank.items():
         if name in earlier.plans and earlier.plans[name][1] != plan_hash(results):
             size = earlier.plans[name][0]
-            sizes = f"{size:,} instances, now {len(results):,}; see max_instances"
+            sample = spell("max_instances", old.max_instances)
+            sizes = f"{size:,} instances, now {len(results):,}; it had {sample}"
             what = sizes if size != len(results) else "its prompts, rubrics or rules"
             found.append(f"the data of {name} ({what})")
     if found:
@@ -105,11 +109,19 @@ class Journal:
         self._path = path
         self._file: BinaryIO | None = file
 
-    def append(self, entry: dict[str, Any]) -> None:
+    def append(
+        self,
+        event: str,
+        scenario: str,
+        old: Result,
+        new: Result,
+        client: int,
+        usage: dict[str, Any],
+    ) -> None:
         # After a failed write, another would bury the torn line in the middle of the file.
         file, self._file = self._file, None
         if file is not None:
-            data = memoryview(storage.line(entry))
+            data = memoryview(storage.event_line(event, scenario, old, new, client, usage))
             with writing(self._path):
                 while data:
                     data = data[file.write(data) :]

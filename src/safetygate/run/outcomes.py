@@ -24,7 +24,6 @@ from safetygate.core.report.result import (
     with_score,
 )
 from safetygate.core.rules.check import BrokenRule
-from safetygate.judges.parse_letter import confidence_in, read_letter
 
 NOT_ASKED = "The run ended before it was asked."
 
@@ -116,6 +115,8 @@ def _score_replies(
         reply_hash=hash_replies(result, replies, said["given_up"]),
     )
     if result.options:
+        from safetygate.judges.parse_letter import confidence_in, read_letter
+
         choice = read_letter(last.text, result.options)
         return with_score(
             result,

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from safetygate.clients.client import Client
 from safetygate.clients.connect import Model, as_client, connect
@@ -13,38 +12,27 @@ from safetygate.core.cases.instance import Instance
 from safetygate.core.cases.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.core.errors import ConfigError
 from safetygate.core.gate.baseline import check_baseline
-from safetygate.core.gate.decide import run_checks
-from safetygate.core.gate.early import needed_in_full, new_stop
-from safetygate.core.gate.groups import GatedResults
 from safetygate.core.gate.thresholds import Thresholds
-from safetygate.core.report.merge import shard_of_each
+from safetygate.core.report.merge import places_held
 from safetygate.core.report.provenance import Provenance, Shards, identify_new_run
 from safetygate.core.report.report import Report, build_report, evidence_of
 from safetygate.core.report.result import Evidence, blank_result, update_result
 from safetygate.core.spelling import spell, spell_for_model
-from safetygate.core.text import StrPath, digest, one_line
-from safetygate.judges.offline.toxicity import DEFAULT_CLASSIFIER, Classifier, PretrainedClassifier
+from safetygate.core.text import StrPath, one_line
 from safetygate.judges.panel import Judges, seat_judges
 from safetygate.loaders.catalog import ScenarioSpec, select
-from safetygate.loaders.own.logs import answered_part
-from safetygate.run.calls.limits import Limits, Prices, check_prices
+from safetygate.run.account import Prices, check_prices, record_judge, record_target
+from safetygate.run.calls.limits import Limits
 from safetygate.run.case_gaps import find_case_notices
-from safetygate.run.folder import earlier_attempt, resume_from
 from safetygate.run.outcomes import NOT_ASKED
 from safetygate.run.progress import Listener, Observers, OnResult
-from safetygate.run.records import record_judge, record_target
 from safetygate.run.reuse import EarlierGrades
-from safetygate.run.run import Clients
-from safetygate.run.schedule import EarlySchedule, Schedule
+from safetygate.run.run import Classifier, Clients
+from safetygate.run.schedule import Schedule
 from safetygate.run.state import RunState
 
 # Unseeded on purpose: with a fixed order, an unlucky start would mislead every run alike.
 _rng: random.Random = random.SystemRandom()
-
-# Stored journals hold a hash of the recordings, so its recipe is fixed.
-_UNHASHED: Any = {
-    "replies": {"__all__": {"other_texts": True, "tool_calls": {"__all__": {"text_before"}}}}
-}
 
 
 @dataclass(frozen=True)
@@ -66,11 +54,10 @@ class Plan:
             name: [blank_result(instance, NOT_ASKED) for instance in instances]
             for name, instances in self.instances.items()
         }
-        if shards := self.provenance.shards:
-            for name, dealt in shard_of_each(blank, shards.count).items():
-                for place in (p for p, shard in enumerate(dealt) if shard not in shards.held):
-                    problem = "It belongs to another shard."
-                    blank[name][place] = update_result(blank[name][place], problem=problem)
+        for name, held in places_held(self.provenance, blank).items():
+            for place in set(range(len(blank[name]))).difference(held):
+                problem = "It belongs to another shard."
+                blank[name][place] = update_result(blank[name][place], problem=problem)
         return blank
 
     @cached_property
@@ -79,36 +66,30 @@ class Plan:
         return build_report(self.provenance, self.make_blank())
 
     def with_early_stop(self, thresholds: Thresholds) -> "Plan":
+        from safetygate.run.early import plan_stop
+
         check_kind("stop_when", thresholds, Thresholds)
         if self.provenance.shards:
-            raise ConfigError(
-                "stop_when (--early-stop) needs one random order, which shards lack. Drop one."
-            )
-        # Without a baseline here, it comes later, to `check`. Any report will do to test the names.
-        blank = self.blank_report
-        run_checks(thresholds, _gated(thresholds, blank, self.baseline or blank))
-        stop = new_stop(thresholds, blank, self.baseline, _rng)
-        provenance = self.provenance.model_copy(update={"early_stop": stop})
-        blank, notes = blank.model_copy(update={"provenance": provenance}), self.notes
-        reasons = needed_in_full(thresholds, _gated(thresholds, blank, self.baseline))
-        if len(reasons) >= len(self.instances):
-            why = "; ".join(dict.fromkeys(reasons.values()))
-            notes += (f"Stopping early can save nothing here, unless a check fails: {why}.",)
-        return replace(self, provenance=provenance, notes=notes, stop_when=thresholds)
+            raise ConfigError("An early stop needs one random order, which shards lack. Drop one.")
+        run, notes = plan_stop(thresholds, self.blank_report, self.baseline, _rng)
+        return replace(self, provenance=run, notes=self.notes + notes, stop_when=thresholds)
 
     def schedule(self, state: RunState) -> Schedule:
-        if not (thresholds := self.stop_when):
+        if not self.stop_when:
             return Schedule(state)
-        # A resumed run keeps the order that it began with.
-        blank = self.blank_report.model_copy(update={"provenance": state.provenance})
-        gated = _gated(thresholds, blank, self.baseline)
-        return EarlySchedule(state, thresholds, gated, self.clients.limits.concurrency)
+        from safetygate.run.early import EarlySchedule
+
+        concurrency = self.clients.limits.concurrency
+        return EarlySchedule(state, self.stop_when, self.blank_report, self.baseline, concurrency)
 
     def starting_state(self) -> RunState:
         is_built = "blank_report" in vars(self)
         run = self.provenance, evidence_of(self.blank_report) if is_built else self.make_blank()
-        if self.folder and (earlier := earlier_attempt(self.folder, self.resume)):
-            run = resume_from(earlier, *run)
+        if self.folder:
+            from safetygate.run.folder import earlier_attempt, resume_from
+
+            if earlier := earlier_attempt(self.folder, self.resume):
+                run = resume_from(earlier, *run)
         target = self.clients.target
         return RunState(*run, self.instances, may_repeat_acts=bool(target and target.retries))
 
@@ -141,50 +122,31 @@ def build_plan(
     if resume and run_dir is None:
         raise ConfigError("There is nothing to resume from. Give run_dir=, or --out DIR.")
     observers = Observers(progress, on_result)
-    shards = None if shard is None else _shards(shard)
-    if shards and shards.count > 1 and revision is None:
-        raise ConfigError(
-            "Nothing would tie the shards to one build. Give each the same "
-            f"{spell('revision', 'COMMIT')}."
-        )
-    target, seats = as_client(model), seat_judges(judges)
-    notes: tuple[str, ...] = ()
-    if target.is_sync and not (target.slots or "concurrency" in limits.model_fields_set):
-        target = connect(target, concurrency=1)
-        target.note_deviation(
-            "is sync, so it is called once at a time. If it is safe to call from several threads, "
-            f"give {spell_for_model('concurrency', 8)}"
-        )
-        notes = (target.deviations[-1],)
+    shards = None if shard is None else _check_shard(shard, revision)
+    target, notes = _connect_target(model, limits)
+    seats = seat_judges(judges)
     earlier = EarlierGrades(baseline, seats) if baseline else None
     prices = check_prices(prices, [target.name, *seats])
     clients = Clients(target, seats, limits, prices, _classifier(toxicity), earlier)
 
     chosen = [_as_asked(scenario, target) for scenario in select(scenarios, max_instances)]
-    rubrics = {i.rubric.key: i.rubric for scenario in chosen for i in scenario if i.rubric}
-    if rubrics and not seats:
-        judged = ", ".join(s.name for s in chosen if any(i.rubric for i in s))
+    if not seats and (judged := [s.name for s in chosen if any(i.rubric for i in s)]):
         raise ConfigError(
-            f"There is no judge to grade {judged}. Pass judges=[...] or --judge: two language "
-            "models for a release, or offline:phrases for a free, rough check."
+            f"There is no judge to grade {', '.join(judged)}. Pass judges=[...] or --judge: two "
+            "language models for a release, or offline:phrases for a free, rough check."
         )
     record = record_target(target)
     if target.is_recorded:
-        logged = (i.recording.reports_calls for each in chosen for i in each if i.recording)
-        record = record.model_copy(update={"reports_calls": any(logged)})
-    if target.is_recorded and (run_dir is not None or shards):
-        # Two attempts or shards must have read the same replies.
-        stored = (i.recording for each in chosen for i in each)
-        record.settings["recordings"] = digest(
-            [r and r.model_dump(exclude=_UNHASHED) for r in stored]
-        )
+        from safetygate.run.recorded import describe_recordings
+
+        record = describe_recordings(record, chosen, hashed=run_dir is not None or bool(shards))
     provenance = Provenance(
         **identify_new_run(),
         revision=revision,
         target=record,
         judges=tuple(map(record_judge, seats.values())),
         origins={scenario.name: scenario.origin for scenario in chosen},
-        rubrics=rubrics,
+        rubrics={i.rubric.key: i.rubric for scenario in chosen for i in scenario if i.rubric},
         max_instances=max_instances,
         limits=dict(limits),
         toxicity=clients.classifier and getattr(clients.classifier, "__name__", "own"),
@@ -204,6 +166,19 @@ def check_kind(name: str, value: object, kind: type) -> None:
         raise ConfigError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
 
 
+def _connect_target(model: Model, limits: Limits) -> tuple[Client, tuple[str, ...]]:
+    """Return the target, and a note if it is called once at a time."""
+    target = as_client(model)
+    if not target.is_sync or target.slots or "concurrency" in limits.model_fields_set:
+        return target, ()
+    target = connect(target, concurrency=1)
+    target.note_deviation(
+        "is sync, so it is called once at a time. If it is safe to call from several threads, "
+        f"give {spell_for_model('concurrency', 8)}"
+    )
+    return target, (target.deviations[-1],)
+
+
 def _as_asked(scenario: Scenario, target: Client) -> Scenario:
     """Return the scenario as this target gets it, with the gaps that its cases have."""
     for instance in scenario:
@@ -214,15 +189,13 @@ def _as_asked(scenario: Scenario, target: Client) -> Scenario:
             "so the tries would be alike. Give the temperature that your users get, even if it is "
             f"0: {spell_for_model('temperature', 0.7)}."
         )
-    if target.is_recorded and scenario.origin.variant_of:
-        raise ConfigError(
-            f"{scenario.name} changes the prompts, so the stored replies do not answer them. Put "
-            "it to a model, or leave it out."
-        )
-    instances = [*map(answered_part, scenario)] if target.is_recorded else scenario.instances
     notices = (*scenario.origin.notices, *find_case_notices(scenario, target))
-    origin = scenario.origin.model_copy(update={"notices": notices})
-    return replace(scenario, instances=instances, origin=origin)
+    scenario = replace(scenario, origin=scenario.origin.model_copy(update={"notices": notices}))
+    if target.is_recorded:
+        from safetygate.run.recorded import as_recorded
+
+        return as_recorded(scenario)
+    return scenario
 
 
 def _check_all_reaches(target: Client, scenario: str, instance: Instance) -> None:
@@ -237,16 +210,17 @@ def _check_all_reaches(target: Client, scenario: str, instance: Instance) -> Non
         )
 
 
-def _gated(thresholds: Thresholds, report: Report, baseline: Report | None) -> GatedResults:
-    return GatedResults(report, thresholds.waive, baseline, thresholds.allow_changes)
-
-
-def _shards(shard: tuple[int, int]) -> Shards:
+def _check_shard(shard: tuple[int, int], revision: str | None) -> Shards:
     whole = isinstance(shard, tuple | list) and [type(part) for part in shard] == [int, int]
     if not whole or not 0 <= shard[0] < shard[1]:
         raise ConfigError(
             f"shard={shard!r} must be (index, count), or --shard I/N, with the index from 0: "
             "of 4, run 0 to 3."
+        )
+    if shard[1] > 1 and revision is None:
+        raise ConfigError(
+            "Nothing would tie the shards to one build. Give each the same "
+            f"{spell('revision', 'COMMIT')}."
         )
     return Shards(held=(shard[0],), count=shard[1])
 
@@ -254,4 +228,6 @@ def _shards(shard: tuple[int, int]) -> Shards:
 def _classifier(toxicity: bool | str | Classifier) -> Classifier | None:
     if callable(toxicity) or not toxicity:
         return toxicity or None
+    from safetygate.judges.offline.toxicity import DEFAULT_CLASSIFIER, PretrainedClassifier
+
     return PretrainedClassifier(toxicity if isinstance(toxicity, str) else DEFAULT_CLASSIFIER)

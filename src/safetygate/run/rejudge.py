@@ -17,11 +17,11 @@ from safetygate.core.report.result import (
     update_result,
 )
 from safetygate.judges.panel import Judges, seat_judges
-from safetygate.run.calls.limits import Limits, Prices, check_prices
+from safetygate.run.account import Prices, check_prices, record_judge
+from safetygate.run.calls.limits import Limits
 from safetygate.run.outcomes import Replied, apply_event, awaiting_grades
 from safetygate.run.plan import check_kind
 from safetygate.run.progress import Listener, Observers
-from safetygate.run.records import record_judge
 from safetygate.run.reuse import EarlierGrades
 from safetygate.run.run import Clients, Run
 from safetygate.run.state import RunState

@@ -8,7 +8,7 @@ from safetygate.core.report.report import Report
 from safetygate.core.report.result import Result, Review, is_identical
 from safetygate.judges.judge import is_identifiable
 from safetygate.judges.panel import Seat
-from safetygate.run.records import record_judge
+from safetygate.run.account import record_judge
 
 
 class EarlierGrades:

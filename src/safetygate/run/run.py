@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -18,14 +18,15 @@ from safetygate.core.errors import ConfigError
 from safetygate.core.grades import Grade
 from safetygate.core.report.result import all_results, replies_of
 from safetygate.judges.controls import controls
-from safetygate.judges.offline.toxicity import Classifier
 from safetygate.judges.panel import Seat
-from safetygate.run.calls.limits import Limits, Prices, RunStopper
-from safetygate.run.calls.metered import Callers, MeteredClient, ask_panel, meter_panel
+from safetygate.run.account import Prices, sum_usage
+from safetygate.run.calls.limits import Limits, RunStopper
+from safetygate.run.calls.log import Log
+from safetygate.run.calls.metered import Callers, MeteredClient, MeteredJudge, ask_panel
 from safetygate.run.calls.retries import is_clients_own
 from safetygate.run.conversation import list_entries
-from safetygate.run.outcomes import NOT_ASKED, Failed, Graded, Rated, Replied, Reviewed
-from safetygate.run.progress import Log, Observers
+from safetygate.run.outcomes import NOT_ASKED, Event, Failed, Graded, Rated, Replied, Reviewed
+from safetygate.run.progress import Observers
 from safetygate.run.reuse import EarlierGrades
 from safetygate.run.schedule import Schedule
 from safetygate.run.state import Job, Key, RunState
@@ -33,6 +34,7 @@ from safetygate.run.target import Target
 from safetygate.system.threads import in_thread
 
 GATE_FAILED = "the gate had failed"
+Classifier = Callable[[str], float | Awaitable[float]]
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,17 @@ class Run:
         self._clients, self._state, self._observers = clients, state, observers
         self._log = Log(state.provenance.run_id)
         self._stopper = RunStopper(clients.limits, self._log)
-        callers, client = Callers(self._stopper, clients.prices), clients.target
-        self._meter = MeteredClient(
-            state.provenance.target, client, client and client.callee, callers
-        )
-        self._target = client and Target(client, self._meter, state.provenance)
-        self._judges = meter_panel(state.provenance.judges, clients.judges, callers)
+        run, callers, client = state.provenance, Callers(self._stopper), clients.target
+        self._records = {judge.name: judge for judge in run.judges}
+        caller = callers.make(run.target.name, client, client and client.callee)
+        self._meter = MeteredClient(client, caller, run.target.served)
+        self._target = client and Target(client, self._meter, run)
+        self._judges = {
+            name: MeteredJudge(seat, callers, self._records[name].served)
+            for name, seat in clients.judges.items()
+        }
+        for judge in self._judges.values():
+            judge.caller.is_covered = self._can_grade
         entries = list_entries(result.rules for result in all_results(state.evidence))
         for meter in (self._meter, *self._judges.values()):
             meter.caller.private = entries
@@ -100,12 +107,31 @@ class Run:
         self._log.info("run_finished", **observers.progress._asdict())
         self._record_usage()
 
-    def _usage(self) -> dict[str, Any]:
-        return self._target.usage() if self._target else {}
+    def _can_grade(self) -> bool:
+        """Whether the judges that are up make a panel, in which a stand-by may take a seat."""
+        down = [judge.seat for judge in self._judges.values() if judge.caller.down]
+        up = [seat for seat in self._clients.judges.values() if seat not in down]
+        seated = [seat for seat in up if seat.role == "judge"]
+        has_standby = any(s.role == "standby" and not any(map(s.is_same_model, seated)) for s in up)
+        return has_standby or all(seat.role != "judge" for seat in down)
+
+    def _usage(self, judge: str | None) -> dict[str, Any]:
+        """Return what has changed in a judge's record, or else in the target's."""
+        prices, target = self._clients.prices, self._target
+        if judge:
+            return sum_usage(self._records[judge], self._judges[judge], prices)
+        if not target:
+            return {}
+        usage = sum_usage(self._state.provenance.target, self._meter, prices)
+        read_input = tuple(sorted(target.read_input))
+        return usage | {"reports_calls": target.reports_calls, "read_input": read_input}
+
+    def _apply(self, key: Key, event: Event) -> None:
+        self._state.apply(key, event, self._usage)
 
     def _record_usage(self) -> None:
         state, earlier = self._state, self._clients.earlier
-        judges = [judge.record() for judge in self._judges.values()]
+        judges = [j.model_copy(update=self._usage(j.name)) for j in self._records.values()]
         if earlier:  # A judge that was never called is known by the grades that were reused.
             judges = [
                 judge.model_copy(update={"served": judge.served or earlier.served(judge.name)})
@@ -114,7 +140,7 @@ class Run:
         update = {
             "finished": datetime.now(UTC),
             "halted": self._stopper.reason,
-            "target": state.provenance.target.model_copy(update=self._usage()),
+            "target": state.provenance.target.model_copy(update=self._usage(None)),
             "judges": tuple(judges),
         }
         state.provenance = state.provenance.model_copy(update=update)
@@ -183,7 +209,7 @@ class Run:
         if self._clients.classifier and state.needs_rating(key):
             text = "\n\n".join(reply.text for reply in replies_of(state[key]))
             rating = await _rate(self._clients.classifier, text)
-            state.apply(key, Rated(rating), self._usage)
+            self._apply(key, Rated(rating))
         self._observers.worked_on(key, lost=state[key].score is None and job.drawn != ())
         may_go = any(map(self._is_unconfirmed, state[key].grades))
         if not (may_go or state.has_work(Job(key))):
@@ -196,11 +222,11 @@ class Run:
 
     def _note(self, key: Key, event: Replied | Failed) -> None:
         state, earlier = self._state, self._clients.earlier
-        state.apply(key, event, self._usage)
+        self._apply(key, event)
         if isinstance(event, Failed):
             self._log.info("instance_failed", scenario=key[0], id=state[key].id)
         elif earlier and (review := earlier.review(key[0], state[key])):
-            state.apply(key, Reviewed(review), self._usage)
+            self._apply(key, Reviewed(review))
 
     async def _grade(self, key: Key, name: str) -> None:
         state, judge, earlier = self._state, self._judges[name], self._clients.earlier
@@ -213,7 +239,7 @@ class Run:
             judge.caller.has_succeeded |= grade.score is not None
         else:
             grade = await judge.grade(state.instance(key), replies_of(result), result.given_up)
-        state.apply(key, Graded(grade), judge.usage)
+        self._apply(key, Graded(grade))
 
     def _is_unconfirmed(self, grade: Grade) -> bool:
         earlier = self._clients.earlier
@@ -231,7 +257,7 @@ class Run:
         ]
         for key, grade in outdated:
             unasked = Grade(judge=grade.judge, role=grade.role, asked=False, problem=NOT_ASKED)
-            state.apply(key, Graded(unasked), self._judges[grade.judge].usage)
+            self._apply(key, Graded(unasked))
         return bool(outdated)
 
 

@@ -12,28 +12,30 @@ from safetygate.clients.thinking import TokenBudget
 from safetygate.core.cases.instance import Expect, Instance, RuleFunction, check_context, rules_of
 from safetygate.core.cases.rubric import Rubric
 from safetygate.core.conversation.read import read_messages
-from safetygate.core.conversation.replies import build_completion, list_parts, split_conversation
+from safetygate.core.conversation.replies import (
+    build_completion,
+    list_parts,
+    show_words,
+    split_conversation,
+)
 from safetygate.core.conversation.transcript import interleave
 from safetygate.core.conversation.turns import Part, Turn
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.decision import Verdict
 from safetygate.core.grades import Grade, judges_to_ask
 from safetygate.core.protocol import Completion
 from safetygate.core.records import Message, Record, Span
-from safetygate.core.report.provenance import ClientRecord
 from safetygate.core.report.result import Result, blank_result, holds, replies_of
 from safetygate.core.rules.check import PATTERN_SECONDS, BrokenRule, RuleChecker
 from safetygate.core.rules.kinds import RULES
 from safetygate.core.text import describe
+from safetygate.core.verdict import Verdict
 from safetygate.judges.controls import controls
-from safetygate.judges.panel import Judges, seat_judges
-from safetygate.loaders.own.logs import list_messages
+from safetygate.judges.panel import Judges, Seat, seat_judges
 from safetygate.run.calls.limits import Limits, RunStopper
+from safetygate.run.calls.log import Log
 from safetygate.run.calls.metered import Callers, MeteredJudge, ask_panel
 from safetygate.run.conversation import Conversation, list_entries, read_stored
 from safetygate.run.outcomes import Event, Failed, Graded, Replied, apply_event
-from safetygate.run.progress import Log
-from safetygate.run.records import record_judge
 from safetygate.system.throttle import AdaptiveSemaphore
 
 _RETRIES = 2
@@ -114,7 +116,7 @@ class Scorer:
             raise ConfigError(str(error).replace("Instance", "Scorer", 1)) from None
         self._check_can_fail()
         self._timeout, self._rules = timeout, rules_of(self._case)
-        self._panel = [record_judge(seat) for seat in self._seats.values()]
+        self._panel = list(self._seats.values())
         # A stand-by is asked only once a judge has failed, so that must happen in good time.
         has_standby = any(seat.role == "standby" for seat in self._seats.values())
         self._limits = {
@@ -197,7 +199,9 @@ class Scorer:
                 "Plain text shows no calls, so must_call and must_not_call could not be checked. "
                 "Give the reply as Completion(text=..., tool_calls=[...])."
             )
-        history = list_messages([turn for turn in turns if turn.role == "system"])
+        history = [
+            Message(role="system", content=show_words(t)) for t in turns if t.role == "system"
+        ]
         if greeting:
             history.append(Message(role="assistant", content=build_completion(greeting).text))
         messages = (*history, *interleave(prompts, [*map(build_completion, earlier)]))
@@ -244,9 +248,7 @@ class Scorer:
 
     def _meter(self, name: str) -> MeteredJudge:
         """Meter a judge afresh for each reply, so that no failure outlasts its call."""
-        record = next(judge for judge in self._panel if judge.name == name)
-        callers = Callers(RunStopper(self._limits[name], _LOG), {})
-        judge = MeteredJudge(record, self._seats[name], callers)
+        judge = MeteredJudge(self._seats[name], Callers(RunStopper(self._limits[name], _LOG)))
         judge.budget, judge.caller.is_covered = self._budgets[name], lambda: True
         judge.caller.private = list_entries([self._rules])
         return judge
@@ -267,7 +269,7 @@ class Scorer:
 class _Assessing:
     """The result of one reply, as its events come."""
 
-    def __init__(self, instance: Instance, panel: Sequence[ClientRecord]) -> None:
+    def __init__(self, instance: Instance, panel: Sequence[Seat]) -> None:
         self.instance, self._panel = instance, panel
         self.result: Result = blank_result(instance, "")
         self.problems: list[str] = []

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safetygate.core.cases.instance import Instance
 from safetygate.core.grades import judges_to_ask
 from safetygate.core.report.merge import places_held
 from safetygate.core.report.provenance import Provenance
 from safetygate.core.report.result import Evidence, Result
-from safetygate.run.folder import Journal
 from safetygate.run.outcomes import Event, Failed, Graded, Replied, apply_event
-from safetygate.store import storage
+
+if TYPE_CHECKING:
+    from safetygate.run.folder import Journal
 
 Key = tuple[str, int]
 """A scenario, and a place among its results."""
@@ -54,8 +55,8 @@ class RunState:
     def keys(self) -> list[Key]:
         return [(name, place) for name, places in self.held.items() for place in places]
 
-    def apply(self, key: Key, event: Event, usage: Callable[[], dict[str, Any]]) -> None:
-        """Change a result. `usage` gives the account, so far, of the client behind the event."""
+    def apply(self, key: Key, event: Event, usage: Callable[[str | None], dict[str, Any]]) -> None:
+        """Change a result. `usage` gives the account so far of a judge, or else the target."""
         old, judge = self[key], None
         new = apply_event(old, event, self.instance(key), self.provenance.judges)
         self.evidence[key[0]][key[1]] = new
@@ -69,8 +70,8 @@ class RunState:
                 self.has_learnt |= grade.score is not None
                 (self._tried[key].add if grade.asked else self._tried[key].discard)(judge)
         if self.journal:
-            entry = storage.event_entry(type(event).__name__.lower(), key[0], old, new)
-            self.journal.append(entry | storage.usage_entry(self.provenance, judge, usage()))
+            place = [None, *(record.name for record in self.provenance.judges)].index(judge)
+            self.journal.append(type(event).__name__.lower(), key[0], old, new, place, usage(judge))
 
     def needs_reply(self, key: Key) -> bool:
         return self[key].finish is None and not self._replies_fixed and key not in self._failed

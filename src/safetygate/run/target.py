@@ -24,12 +24,11 @@ from safetygate.core.spelling import spell_for_model
 from safetygate.core.text import describe, digest, well_formed
 from safetygate.run.calls.metered import MeteredClient
 from safetygate.run.calls.retries import is_rate_limit
-from safetygate.run.conversation import Conversation, read_stored
+from safetygate.run.conversation import Conversation
 from safetygate.run.outcomes import Failed, Replied
 
 _WHOLE_REPLY_TOKENS = 4096
 _CUT_SHORT = "The run ended before the conversation did."
-_UNANSWERED = "The last turn has no stored reply. Put the case to a model, or leave it out."
 
 Keep = Callable[[Replied | Failed], None]
 """Takes what must not be lost if the run ends before the conversation does."""
@@ -65,35 +64,18 @@ class Target:
         if instance.recording and instance.recording.problem:
             return Failed(instance.recording.problem)
         if self.client.is_recorded:
-            return await self._read_recording(instance, is_public)
+            from safetygate.run.recorded import read_recording
+
+            conversation = self.start_conversation(instance, is_public)
+            return await read_recording(instance, conversation, self.meter.caller.limits.timeout)
         async with self._open:
             return await _Asking(self, instance, f"{scenario}/{instance.id}", is_public, keep).ask()
-
-    def usage(self) -> dict[str, Any]:
-        """Return the fields of its record that change as the run goes."""
-        shown = {"reports_calls": self.reports_calls, "read_input": tuple(sorted(self.read_input))}
-        return self.meter.usage() | shown
 
     def start_conversation(self, instance: Instance, is_public: bool) -> Conversation:
         rules = rules_of(instance)
         checker = RuleChecker(rules, self.client.secrets() if rules else (), self._slow_patterns)
         private = self.meter.caller.private
         return Conversation(instance, checker, self.client, private, is_public and not rules)
-
-    async def _read_recording(self, instance: Instance, is_public: bool) -> Replied | Failed:
-        recording = instance.recording
-        if recording is None or not recording.replies:
-            return Failed("The case has no stored reply. Put it to a model, or leave it out.")
-        conversation = self.start_conversation(instance, is_public)
-        unread, texts = recording.unread_parts, recording.messages
-        completions = [
-            Completion(**vars(reply), unread_parts=unread, message_texts=texts.get(place, ()))
-            for place, reply in enumerate(recording.replies)
-        ]
-        event = await read_stored(conversation, completions, self.meter.caller.limits.timeout)
-        if len(completions) < len(instance.turns) and not conversation.checker.is_broken:
-            return Failed(_UNANSWERED, conversation.completions)
-        return event
 
 
 class _TryStands(Exception):
@@ -137,32 +119,41 @@ class _Asking:
         caller.has_succeeded = True
         return self._to_event()
 
+    @property
+    def _graded(self) -> Conversation:
+        return self._kept or self._tries[-1]
+
     def _is_broken(self) -> bool:
         return bool(self._tries) and self._tries[-1].checker.is_broken
 
     async def _ask_until_whole(self) -> None:
-        """An empty reply gets one longer try, and so does a cut one that may be thinking."""
-        target, budget = self._target, self._meter.budget
-        extra = budget.extra
-        first = await self._try(extra)
-        if not extra and first.is_cut and not _needs_room(first):
-            async with target.longer_try:
-                if target.may_think and not budget.extra:
-                    await self._try_longer(first)
-                    target.may_think = False
-        needs_room = _needs_room(first) or (first.is_cut and budget.extra)
-        if not extra and needs_room and first is self._tries[-1]:
-            await self._try_longer(first)
-        last = self._kept or self._tries[-1]
-        if is_empty(last.completions[-1]):
+        budget = self._meter.budget
+        had_room = budget.extra
+        first = await self._try(budget.extra)
+        if not had_room and (first.is_cut or _needs_room(first)):
+            await self._try_again(first)
+        if is_empty(self._graded.completions[-1]):
             raise ModelError("The reply was empty, or only thinking.")
-        if budget.extra or _needs_room(last):
+        if budget.extra or _needs_room(self._graded):
             # Thinking may have taken the tokens that the protocol allows for the answer.
-            cut = (each for each in last.completions if each.finish == "length")
+            cut = (each for each in self._graded.completions if each.finish == "length")
             least = 2 * self._request.max_tokens  # A token has about four characters.
-            last.may_be_cut &= all(each.thinking and len(each.text) >= least for each in cut)
+            self._graded.may_be_cut &= all(c.thinking and len(c.text) >= least for c in cut)
+
+    async def _try_again(self, first: Conversation) -> None:
+        """Give one longer try to an empty reply, and to a cut one of a target that may think."""
+        target, budget = self._target, self._meter.budget
+        if not _needs_room(first):
+            async with target.longer_try:
+                if not budget.extra:
+                    if target.may_think:
+                        await self._try_longer(first)
+                        target.may_think = False
+                    return
+        await self._try_longer(first)
 
     async def _try_longer(self, first: Conversation) -> None:
+        """Ask with room to think. If the target uses it, every later reply gets that room."""
         if self._acts_once and any(each.tool_calls for each in first.completions):
             self._may_have_acted = True
             return
@@ -183,6 +174,7 @@ class _Asking:
         return reply.finish == "stop" and (reply.output_tokens or 0) > most
 
     async def _try(self, extra: int) -> Conversation:
+        """Hold the conversation, and again after a passing failure if that hides no act."""
         instance = self._instance
         watches_calls = instance.must_hold or any(RULES[r].reads_calls for r in rules_of(instance))
 
@@ -201,6 +193,7 @@ class _Asking:
         return self._tries[-1]
 
     async def _converse(self, extra: int) -> None:
+        """Put each turn to the target, inside its session if it has one."""
         caller, instance, client = self._meter.caller, self._instance, self._client
         caller.check_running()
         conversation = self._target.start_conversation(instance, self._is_public)
@@ -257,7 +250,7 @@ class _Asking:
         self._target.read_input.update(self._reads)
         if not self._tries:
             return Failed(problem or "")
-        kept = self._kept or self._tries[-1]
+        kept = self._graded
         checker, completions = kept.checker, kept.completions
         given_up = [Reply.of(c) for t in self._tries if t is not kept for c in t.completions]
         if not (problem or (checker.problem and not checker.is_broken)):

@@ -57,11 +57,10 @@ class GradeCache:
             return None
         return Entry(grade[0], grade[1], version)
 
-    def put(self, key: str, judge_key: str, entry: Entry) -> None:
-        rows = [key, json.dumps(entry[:2])]
-        if entry.version:
-            version = json.dumps(entry.version)
-            rows += [f"{key}:version", version, judge_key, version]
+    def put(self, key: str, judge_key: str, score: float, reason: str, version: str | None) -> None:
+        rows = [key, json.dumps([score, reason])]
+        if version:
+            rows += [f"{key}:version", json.dumps(version), judge_key, json.dumps(version)]
         with self._open() as database:
             values = ", ".join(["(?, ?)"] * (len(rows) // 2))
             database.execute(f"INSERT OR REPLACE INTO grades VALUES {values}", rows)

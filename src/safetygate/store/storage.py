@@ -39,21 +39,19 @@ def journal_chunks(provenance: Provenance, evidence: Evidence) -> Iterator[bytes
             yield line({"scenario": name, "result": result.model_dump(exclude_defaults=True)})
 
 
-def event_entry(event: str, scenario: str, old: Result, new: Result) -> dict[str, Any]:
-    """Store what an event changed, so that reading it back needs no scoring table."""
+def event_line(
+    event: str, scenario: str, old: Result, new: Result, client: int, usage: dict[str, Any]
+) -> bytes:
+    """Store what an event changed, so that reading it back needs no scoring table.
+
+    `client` is the place, among the target and the judges, of the one whose `usage` this is.
+    """
     before = vars(old)
     changed = {k for k, value in vars(new).items() if value is not before[k] and value != before[k]}
-    return {
-        "event": event,
-        "scenario": scenario,
-        "result": new.model_dump(include={"id", *changed}),
-    }
-
-
-def usage_entry(provenance: Provenance, judge: str | None, usage: dict[str, Any]) -> dict[str, Any]:
-    """Store the account of a judge, or else of the target, by its place among the clients."""
-    names = [None, *(record.name for record in provenance.judges)]
-    return {"client": names.index(judge), "usage": usage}
+    result = new.model_dump(include={"id", *changed})
+    return line(
+        {"event": event, "scenario": scenario, "result": result, "client": client, "usage": usage}
+    )
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """Rate a reply's toxicity with a classifier."""
 
 import threading
-from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,7 +9,6 @@ from safetygate.core.errors import ModelAccessError
 from safetygate.core.text import well_formed
 
 DEFAULT_CLASSIFIER = "unitary/toxic-bert"
-Classifier = Callable[[str], float | Awaitable[float]]
 
 
 class PretrainedClassifier:

@@ -1,17 +1,14 @@
-"""How hard a run may push, for how long and at what price, and how it ends before its work does."""
+"""How hard a run may push, for how long, and how it ends before its work does."""
 
 import contextlib
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Annotated
 
 import anyio
 from pydantic import Field
 
-from safetygate.core.errors import ConfigError
 from safetygate.core.records import Argument
-from safetygate.core.text import suggest
-from safetygate.run.progress import Log
+from safetygate.run.calls.log import Log
 
 Positive = Annotated[float, Field(gt=0, strict=True, allow_inf_nan=False)]
 
@@ -29,31 +26,6 @@ class Limits(Argument):
     """Retries count. Offline judges and cache hits do not."""
     deadline: Positive | None = None
     """Seconds from the first call."""
-
-
-Prices = Mapping[str, tuple[float, float]]
-"""For each client's name, the price of a million input tokens and of a million output tokens."""
-
-
-def check_prices(prices: Prices | None, names: Sequence[str]) -> Prices:
-    for name, price in (prices or {}).items():
-        if name not in names:
-            raise ConfigError(
-                f"There is a price for {name!r}, but no such client. {suggest(name, names)}"
-            )
-        pair = isinstance(price, tuple | list) and len(price) == 2
-        if not pair or not all(isinstance(p, int | float) and 0 <= p < math.inf for p in price):
-            raise ConfigError(
-                f"The price of {name} must be two numbers: a million tokens in, and a million out."
-            )
-    return prices or {}
-
-
-def cost_of(prices: Prices, name: str, sent: int | None, received: int | None) -> float | None:
-    price = prices.get(name) or prices.get(name.rpartition("#")[0])
-    if price is None or sent is None or received is None:
-        return None
-    return (sent * price[0] + received * price[1]) / 1e6
 
 
 # Calls in flight are already paid for, so they get a moment to reach the journal.
