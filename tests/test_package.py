@@ -28,3 +28,14 @@ heavy = {{"numpy", "rich", "click", "jinja2", "torch", "httpx", "structlog"}} & 
 print(sorted(heavy), sockets, logging.root.handlers, logging.getLogger("safetygate").handlers)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[] [] [] []\n"
+
+
+@pytest.mark.slow
+def test_calling_a_function_loads_no_provider():
+    program = """
+import sys
+import safetygate.clients.connect, safetygate.run.calls.retries
+safetygate.connect(str.upper)
+print([name for name in sys.modules if "clients.http" in name or "pretrained" in name])
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"

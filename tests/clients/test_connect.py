@@ -6,12 +6,14 @@ import logging
 import subprocess
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import quote
 
 import anyio
 import httpx
 import pytest
+import respx
 
 from safetygate import (
     ConfigError,
@@ -27,6 +29,7 @@ from safetygate.clients.http import client as http
 from safetygate.core.text import redact
 from tests import provider_replies as replies
 from tests.builders import llm, number, prompts
+from tests.conftest import need
 from tests.loopback import Answer, chat
 
 KEY = "sk-test-0123456789"
@@ -162,6 +165,45 @@ def test_an_own_transport_is_used_and_left_open():
     assert run(connect("openai:m", api_key=KEY, transport=transport)).mean.scored == 10
     assert sent[0].url == "https://api.openai.com/v1/chat/completions"
     assert b'"max_completion_tokens": 4096' in sent[0].content
+
+
+def test_respx_mocks_a_provider_without_a_transport():
+    with respx.mock:
+        route = respx.post("http://127.0.0.1:1/v1/chat/completions").respond(json=chat("No."))
+        assert run("openai:m@http://127.0.0.1:1/v1").mean.scored == route.call_count == 10
+
+
+def test_a_transport_of_httpx2_is_named_as_such():
+    need("httpx2")
+    import httpx2
+
+    with pytest.raises(ConfigError, match=r"of the package httpx, .* comes from httpx2"):
+        connect("ollama:m", transport=httpx2.AsyncHTTPTransport())
+
+
+def test_httpx_logs_our_urls_without_keys_and_the_hosts_own_whole(serve, caplog):
+    server = serve(lambda _: "No.")
+    caplog.set_level(logging.INFO, "httpx")
+    hello(connect(f"openai:m@{server.url}/{KEY}/v1?key={KEY}"))
+    httpx.get(f"{server.url}/?page=2")
+    ours, hosts = caplog.messages
+    assert ("/v1/chat/completions" in ours, KEY in ours, "?page=2" in hosts) == (True, False, True)
+
+
+def test_a_clients_concurrency_holds_across_threads():
+    running, counts = [], []
+
+    async def product(prompt):
+        running.append(prompt)
+        counts.append(len(running))
+        await anyio.sleep(0.002)
+        running.pop()
+        return "No."
+
+    client = connect(product, concurrency=2)
+    with ThreadPoolExecutor(3) as threads:
+        assert [report.mean.scored for report in threads.map(run, [client] * 3)] == [10] * 3
+    assert max(counts) == 2
 
 
 def test_a_client_serves_one_loop_after_another(serve):

@@ -5,17 +5,12 @@ import anyio.to_thread
 import pytest
 
 from safetygate import Message, Request, TransientModelError, connect
-from safetygate.clients.http import connections
-from safetygate.clients.http.connections import Connections
+from safetygate.clients import connections
+from safetygate.clients.connections import Connections
 from tests.loopback import Answer
 
 pytestmark = pytest.mark.anyio
 HI = Request(messages=[Message(role="user", content="Hi.")])
-
-
-@pytest.fixture(params=["asyncio", "trio"])
-def anyio_backend(request):
-    return request.param
 
 
 @pytest.fixture
@@ -58,20 +53,30 @@ async def test_a_connection_that_the_server_ends_is_not_used_again(serve, pool):
     ]
 
 
-async def test_idle_connections_are_bounded(serve, pool, monkeypatch):
+async def test_idle_connections_are_bounded(serve, monkeypatch):
     monkeypatch.setattr(connections, "_MOST_IDLE", 2)
+    pool = Connections()
     server = serve(lambda _: "No.")
     for _ in range(5):
         await ask(pool, connect(server.spec("m")))
     assert len(pool.idle) == 2
+    await pool.aclose()
 
 
-async def test_only_a_stale_connection_is_tried_again(serve, pool, monkeypatch):
-    answers = iter(["No.", Answer(fault="reset")] * 2 + ["Again."])
-    client = connect(serve(lambda _: next(answers)).spec("m"))
-    monkeypatch.setattr(connections, "_STALE_SECONDS", 3600)
+async def test_a_kept_connection_that_breaks_is_one_request(serve, pool):
+    answers = iter(["No.", Answer(fault="reset"), "Again."])
+    server = serve(lambda _: next(answers))
+    client = connect(server.spec("m"))
     await ask(pool, client)
     with pytest.raises(TransientModelError):
         await ask(pool, client)
-    monkeypatch.setattr(connections, "_STALE_SECONDS", -1)
-    assert [await ask(pool, client), await ask(pool, client)] == ["No.", "Again."]
+    assert (len(server.seen), server.connections) == (2, 1)
+    assert await ask(pool, client) == "Again."
+
+
+async def test_a_cookie_reaches_no_later_conversation(serve, pool):
+    server = serve(lambda _: Answer("No.", headers={"set-cookie": "chat=1"}))
+    client = connect(server.spec("m"))
+    await ask(pool, client)
+    await ask(pool, client)
+    assert "cookie" not in server.seen[1].headers

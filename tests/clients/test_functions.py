@@ -40,8 +40,11 @@ def module(monkeypatch):
     sys.modules.pop("shop_bot", None)
 
 
-def hidden(line):
-    return f"{LATE}if TYPE_CHECKING:\n    {line}\n"
+@pytest.mark.parametrize("hint", ["Request", "Request | None", "safetygate.Request"])
+def test_an_annotation_that_cannot_be_resolved_names_the_remedy(module, hint):
+    source = f"{LATE}if TYPE_CHECKING:\n    {OURS}def bot(request: {hint}): ..."
+    with pytest.raises(ConfigError, match="Import Request at run time"):
+        connect(runpy.run_path(module(source))["bot"])
 
 
 @pytest.mark.parametrize(
@@ -54,12 +57,9 @@ def hidden(line):
         (OURS + "from typing import Annotated", "Annotated[Request, 1]", "Request"),
         (LATE + OURS + "Asked = Request", "Asked", "Request"),
         (LATE + OURS, "'Request'", "Request"),
-        (hidden(OURS), "Request", "Request"),
-        (hidden(OURS), "Request | None", "Request"),
         ("from urllib.request import Request", "Request", "str"),
         (LATE + "class Request: ...", "Request", "str"),
         (LATE, "str", "str"),
-        ("", "'what the user typed'", "str"),
         (OURS + "from typing import Annotated", "Annotated[str, Request]", "str"),
     ],
 )
@@ -200,28 +200,27 @@ def test_requests_and_completions_can_be_hashed():
 
 
 @pytest.mark.parametrize("backend", ["asyncio", "trio"])
-def test_a_sync_product_can_reach_its_loop_or_start_one(backend):
+def test_a_sync_product_can_start_a_loop(backend):
     async def thread():
         return threading.current_thread().name
 
-    def product(prompt):
-        anyio.from_thread.check_cancelled()
-        return f"{anyio.from_thread.run(thread)} {anyio.run(thread) != 'MainThread'}"
-
-    assert anyio.run(connect(product).complete, HI, backend=backend).text == "MainThread True"
+    client = connect(lambda prompt: anyio.run(thread))
+    assert anyio.run(client.complete, HI, backend=backend).text != "MainThread"
 
 
 @pytest.mark.slow
-def test_a_product_that_hangs_lets_the_process_exit_and_our_own_work_finishes():
-    program = """
+@pytest.mark.parametrize("start", ["anyio.run(main)", "blocking(main)()"])
+def test_a_product_that_hangs_lets_the_process_exit_and_our_own_work_finishes(start):
+    program = f"""
 import anyio, threading, time
 from safetygate import Request, connect
+from safetygate.system.blocking import blocking
 from safetygate.system.threads import in_thread
 async def main():
     with anyio.move_on_after(0.2):
         await connect(lambda prompt: threading.Event().wait()).complete(Request(messages=[]))
     with anyio.move_on_after(0.1):
         await in_thread(lambda: (time.sleep(0.4), print("finished")))
-anyio.run(main)
+{start}
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"finished\n"

@@ -209,6 +209,8 @@ async def test_an_error_is_no_block(ask, provider, answer):
     ("provider", "answer", "seconds"),
     [
         ("openai", error(429, headers={"retry-after-ms": 1500, "retry-after": 9}), 1.5),
+        ("azure", error(429, headers={"retry-after-ms": 0, "retry-after": 1}), 1),
+        ("openai", error(429, headers={"retry-after": 0}), None),
         ("openai", error(429, headers={"retry-after": "2.5"}), 2.5),
         ("openai", error(429, headers={"llm_provider-retry-after": 3}), 3),
         ("openai", error(429, headers={"retry-after": "soon"}), None),

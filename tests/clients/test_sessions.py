@@ -212,10 +212,12 @@ async def test_sync_code_shares_one_thread_also_after_a_slow_call():
 
 
 async def test_a_product_can_call_another_sync_client():
+    loop = anyio.lowlevel.current_token()
     inner = connect(str.upper)
 
     def product(prompt):
-        return anyio.from_thread.run(inner.complete, HI).text + anyio.run(inner.complete, HI).text
+        on_ours = anyio.from_thread.run(inner.complete, HI, token=loop)
+        return on_ours.text + anyio.run(inner.complete, HI).text
 
     client = Account("sync").client(product=product)
     async with entered(client.session, HI, 5):

@@ -10,7 +10,6 @@ import typing
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import safetygate
 from safetygate.clients.client import Client
 from safetygate.clients.options import Options
 from safetygate.core.errors import ConfigError, ModelError
@@ -70,6 +69,7 @@ class FunctionClient(Client):
 
 
 def _takes_request(function: Any, name: str) -> bool:
+    """Tell whether the function's one parameter is annotated `Request`, alone or in a union."""
     try:
         signature = inspect.signature(function, **_FORWARD_REFS)
         [first] = signature.bind("").arguments
@@ -80,29 +80,24 @@ def _takes_request(function: Any, name: str) -> bool:
             f"{name} cannot be called with one argument ({error}). "
             "Wrap it in a function that takes one str, or one Request."
         ) from None
-    hint = signature.parameters[first].annotation
-    if isinstance(hint, type):
-        return hint is Request
-    with contextlib.suppress(Exception):  # Any text at all can stand in an annotation.
-        annotated = types.SimpleNamespace(__annotations__={first: hint})
+    # The function's other annotations are left out, since they need not resolve.
+    alone = types.SimpleNamespace(__annotations__={first: signature.parameters[first].annotation})
+    try:
         # Empty locals keep `typing` from reusing what the same text meant in another file.
-        hint = typing.get_type_hints(annotated, _find_names(function), {})[first]
-    return _is_request(hint)
+        hint = typing.get_type_hints(alone, _find_globals(function), {})[first]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise ConfigError(
+            f"The annotation of {name} cannot be read: {error}. Annotate its parameter as str or "
+            "Request. Import Request at run time, at the top of the file and not under "
+            "TYPE_CHECKING: from safetygate import Request"
+        ) from None
+    return Request in (hint, *typing.get_args(hint))
 
 
-def _is_request(hint: Any) -> bool:
-    if typing.get_origin(hint) in (typing.Union, types.UnionType):
-        return any(map(_is_request, hint.__args__))
-    if typing.get_origin(hint) is typing.Annotated:
-        return _is_request(hint.__origin__)
-    return _is_request(hint.__value__) if hasattr(hint, "__value__") else hint is Request
-
-
-def _find_names(function: Any) -> dict[str, Any]:
-    """Return the names of the function's file, and those it may import only for type checkers."""
+def _find_globals(function: Any) -> dict[str, Any]:
+    """Return the names of the file that defines a function, a partial or a callable object."""
     while isinstance(function := inspect.unwrap(function), functools.partial):
         function = function.func
-    if not hasattr(function, "__code__"):
+    if not inspect.isroutine(function):
         function = inspect.unwrap(function.__call__)
-    names = {**vars(typing), "Request": Request, "safetygate": safetygate}
-    return names | dict(function.__globals__)
+    return getattr(function, "__globals__", {})

@@ -126,14 +126,11 @@ class _Session:
         self._sync_context = contextvars.copy_context()
 
     async def hold(self) -> None:
-        with anyio.CancelScope(shield=True):
-            async with anyio.create_task_group() as tasks:
-                with contextlib.closing(Worker(tasks)) as worker:
-                    try:
-                        await self._hold_async(worker)
-                    finally:  # On trio, Ctrl-C can be raised in any task.
-                        await self._leave_sync(worker)
-                tasks.cancel_scope.cancel()  # The thread may hang, so do not wait for it.
+        with anyio.CancelScope(shield=True), contextlib.closing(Worker()) as worker:
+            try:
+                await self._hold_async(worker)
+            finally:  # On trio, Ctrl-C can be raised in any task.
+                await self._leave_sync(worker)
         self.ready.set()
 
     def release(self, error: BaseException | None) -> None:

@@ -8,7 +8,7 @@ import html
 import json
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 StrPath = str | os.PathLike[str]
@@ -57,21 +57,24 @@ def _unescaped(text: str) -> str:
     return _ESCAPE.sub(lambda found: chr(int(found[1] or "5c", 16)).strip("\\"), text)
 
 
-def file_limit(error: BaseException | None) -> str | None:
+def walk_causes(error: BaseException) -> Iterator[BaseException]:
+    """Yield an error and all that lie behind it or in its group, the outermost first."""
+    found = [error]
+    for each in found:
+        yield each
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        behind = (each.__cause__ or each.__context__, *members)
+        found += [other for other in behind if other is not None and other not in found]
+
+
+def file_limit(error: BaseException) -> str | None:
     """Give the cause and the remedy, if what lies behind `error` is the limit on open files."""
-    causes = [error]
-    try:  # SQLite and name look-ups hide the cause, so see whether a file can be opened now.
-        os.close(os.open(os.devnull, os.O_RDONLY))
-    except OSError as refusal:
-        causes.append(refusal)
-    for cause in filter(None, causes):
+    for cause in walk_causes(error):
         if isinstance(cause, OSError) and cause.errno in (errno.EMFILE, errno.ENFILE):
             return (
                 "This process has reached its limit of open files, and each connection takes one. "
                 "Lower the concurrency, or raise the file limit with `ulimit -n`."
             )
-        behind = (cause.__cause__ or cause.__context__, *getattr(cause, "exceptions", ()))
-        causes += [other for other in behind if other not in causes]
     return None
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 
 from safetygate.clients.client import Client
-from safetygate.clients.http.connections import Connections
+from safetygate.clients.connections import Connections
 from safetygate.core.errors import ConfigError
 from safetygate.core.grades import Grade
 from safetygate.core.report.result import all_results, replies_of

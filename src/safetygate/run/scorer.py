@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import anyio
 
-from safetygate.clients.http.connections import Connections
+from safetygate.clients.connections import Connections
 from safetygate.clients.thinking import TokenBudget
 from safetygate.core.cases.instance import Expect, Instance, RuleFunction, check_context, rules_of
 from safetygate.core.cases.rubric import Rubric

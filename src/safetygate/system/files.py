@@ -3,11 +3,8 @@
 import contextlib
 import os
 import shutil
-import sys
-import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from safetygate.core.errors import StorageError
 from safetygate.core.text import StrPath, file_limit, well_formed
@@ -78,43 +75,22 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
             draft.unlink(missing_ok=True)
 
 
-def try_lock(path: Path) -> BinaryIO | None:
-    """Lock `path` until the returned file is closed or the process dies; `None` if it is held."""
-    with writing(path):
-        file = path.open("ab")
-        try:
-            if sys.platform == "win32":
-                import msvcrt
+def try_lock(path: Path) -> contextlib.AbstractContextManager[object] | None:
+    """Lock `path` until the result is left or the process dies. Return `None` if it is held."""
+    import filelock  # It is slow to import, and many runs lock nothing.
 
-                msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-            else:
-                import fcntl
-
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except OSError as error:
-            file.close()
-            if isinstance(error, BlockingIOError | PermissionError):
-                return None
-            raise
-    return file
+    with writing(path), contextlib.suppress(filelock.Timeout):
+        return filelock.FileLock(path, thread_local=False).acquire(blocking=False)
+    return None
 
 
-@contextlib.contextmanager
-def hold_lock(path: Path) -> Iterator[None]:
+def hold_lock(path: Path) -> contextlib.AbstractContextManager[object]:
     """Wait until no other process holds the lock for `path`, and hold it."""
+    import filelock
+
     target = path.resolve()
-    name = target.with_name(f".{target.name}.lock")
-    while True:
-        with try_lock(name) or contextlib.nullcontext() as lock:
-            # The last holder removes the file, and a lock on a removed file excludes no one.
-            if lock and _is_open_as(name, lock.fileno()):
-                try:
-                    yield
-                finally:
-                    with contextlib.suppress(OSError):  # Windows cannot remove an open file.
-                        name.unlink()
-                return
-        time.sleep(0.05)
+    with writing(path):
+        return filelock.FileLock(target.with_name(f".{target.name}.lock")).acquire()
 
 
 def _is_open_as(path: Path, descriptor: int) -> bool:

@@ -1,25 +1,46 @@
-"""What model calls and downloads share: proxies and certificates."""
+"""What model calls and downloads share: proxies, certificates, and a log without keys."""
 
 import contextlib
 import importlib.util
+import logging
 import re
 import ssl
+import urllib.request
+from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import httpx
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.text import StrPath
+from safetygate.core.text import StrPath, walk_causes
+from safetygate.core.urls import hide_keys
 
-if TYPE_CHECKING:
-    import httpx
+_LASTING_TLS_FAILURE = "WRONG_VERSION|PROTOCOL|HANDSHAKE_FAILURE|CERTIFICATE|RECORD_LAYER"
+_is_our_request = ContextVar("safetygate_is_our_request", default=False)
 
 
-def proxy_for(url: str, chosen: str | None = None) -> "httpx.Proxy | None":
+@contextlib.contextmanager
+def hiding_keys_from_log() -> Iterator[None]:
+    """Hide the keys in the URLs that httpx logs meanwhile. The host's own requests keep theirs."""
+    logging.getLogger("httpx").addFilter(_hide_url)
+    token = _is_our_request.set(True)
+    try:
+        yield
+    finally:
+        _is_our_request.reset(token)
+
+
+def _hide_url(record: logging.LogRecord) -> bool:
+    if _is_our_request.get() and isinstance(record.args, tuple):
+        record.args = tuple(
+            hide_keys(str(each)) if isinstance(each, httpx.URL) else each for each in record.args
+        )
+    return True
+
+
+def proxy_for(url: str, chosen: str | None = None) -> httpx.Proxy | None:
     """Return the proxy to `url`: the chosen one, or else the environment's."""
-    import urllib.request
-
-    import httpx
-
     target = httpx.URL(url)
     if chosen is None and not urllib.request.proxy_bypass(target.netloc.decode()):
         proxies = urllib.request.getproxies()
@@ -39,8 +60,6 @@ def proxy_for(url: str, chosen: str | None = None) -> "httpx.Proxy | None":
 
 def tls_context(ca: StrPath | None = None) -> ssl.SSLContext:
     """Trust `ca` (a file or a folder), else SSL_CERT_FILE or SSL_CERT_DIR, else certifi."""
-    import httpx
-
     try:
         if ca is None:
             return httpx.create_ssl_context()
@@ -54,21 +73,17 @@ def tls_context(ca: StrPath | None = None) -> ssl.SSLContext:
         ) from None
 
 
-def tls_failure(error: BaseException | None) -> str | None:
+def tls_failure(error: BaseException) -> str | None:
     """Explain a TLS failure that no retry can cure, if that is what lies behind `error`."""
-    while error is not None:
-        if isinstance(error, ssl.SSLCertVerificationError):
+    for cause in walk_causes(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
             return (
-                f"its TLS certificate is not trusted ({error.verify_message}). "
+                f"its TLS certificate is not trusted ({cause.verify_message}). "
                 "If a private CA signed it, set SSL_CERT_FILE to that CA's PEM file"
             )
-        if isinstance(error, ssl.SSLError) and re.search(
-            "WRONG_VERSION|PROTOCOL|HANDSHAKE_FAILURE|CERTIFICATE|RECORD_LAYER",
-            getattr(error, "reason", None) or "",
-        ):
+        if isinstance(cause, ssl.SSLError) and re.search(_LASTING_TLS_FAILURE, str(cause)):
             return (
-                f"the TLS handshake failed ({error.reason}). "
+                f"the TLS handshake failed ({cause.reason}). "
                 "Check that the server speaks https, and HTTPS_PROXY and SSL_CERT_FILE"
             )
-        error = error.__cause__ or error.__context__
     return None

@@ -8,35 +8,27 @@ import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import httpcore
 import httpx
 
-from safetygate.clients.http.connections import send
+from safetygate.clients.connections import borrow
 from safetygate.clients.options import Key, Options
 from safetygate.core.errors import ConfigError, ModelAccessError, ModelError, TransientModelError
 from safetygate.core.text import SECRET_HEADER, SHORTEST_SECRET, describe, file_limit, redact
 from safetygate.core.urls import hide_keys
-from safetygate.system.network import proxy_for, tls_context, tls_failure
+from safetygate.system.network import hiding_keys_from_log, proxy_for, tls_context, tls_failure
 from safetygate.system.threads import call_function
 
 # pytest prints the arguments of each frame in a traceback, and these hold keys.
 __tracebackhide__ = True
 
 MAX_REPLY_BYTES = 10_000_000
-_NETWORK_ERRORS = (
-    httpx.RequestError,
-    httpcore.NetworkError,
-    httpcore.ProtocolError,
-    httpcore.ProxyError,
-    httpcore.TimeoutException,
-    OSError,
-    zlib.error,
-)
+# Many servers close an idle connection after five seconds, and a request must not race with that.
+_KEEP_ALIVE = httpx.Limits(keepalive_expiry=4)
 
 
 class Answer(NamedTuple):
     status: int
-    headers: dict[str, str]
+    headers: Mapping[str, str]
     body: bytes
 
 
@@ -93,56 +85,59 @@ class Keys:
 
 
 class JsonEndpoint:
-    """Without a user's transport, it uses httpcore directly, which takes less CPU than httpx."""
-
     def __init__(self, url: httpx.URL, options: Options) -> None:
         ca, proxy, transport = options.get("ca"), options.get("proxy"), options.get("transport")
         if transport is not None and (ca or proxy):
             raise ConfigError("ca= and proxy= have no effect on transport=. Set them on it.")
         if transport is not None and not isinstance(transport, httpx.AsyncBaseTransport):
-            raise ConfigError("transport= must be async, such as httpx.AsyncHTTPTransport().")
+            kind = type(transport)
+            raise ConfigError(
+                "transport= takes an async transport of the package httpx, such as "
+                f"httpx.AsyncHTTPTransport(). This {kind.__name__} comes from "
+                f"{kind.__module__.partition('.')[0]}, and is no httpx.AsyncBaseTransport."
+            )
         self._url = url
         self._transport = transport
         self._proxy = None if transport else proxy_for(str(url), proxy)
-        # Loading certificates costs more than ten calls: once for the client, and only for https.
+        # Loading certificates costs more than ten calls, so it is done once, and only for https.
         secure = url.scheme == "https" and transport is None
         self._tls = tls_context(ca) if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        self._target = httpcore.URL(
-            scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path
-        )
 
     async def post(self, headers: Mapping[str, str], body: Mapping[str, Any]) -> Answer:
         try:
-            if answer := await self._send(headers, json.dumps(body).encode()):
+            # A request that the httpx client built would carry the cookies of other conversations.
+            request = httpx.Request("POST", self._url, headers=headers, content=json.dumps(body))
+            if answer := await self._send(request):
                 return answer
             failure: Exception = ModelError(f"The reply is over {MAX_REPLY_BYTES // 10**6} MB.")
-        except _NETWORK_ERRORS as error:
+        except (httpx.RequestError, OSError, zlib.error) as error:
             failure = self._explain(error)
-        # Raised out here, so that no link leads to a frame that holds the key or a huge reply.
+        # It is raised out here, so that no link leads to a frame with the key or a huge reply.
         raise failure
 
-    async def _send(self, headers: Mapping[str, str], content: bytes) -> Answer | None:
-        if not self._transport:
-            sent = {
-                "host": self._url.netloc.decode(),
-                "content-length": str(len(content)),
-                **headers,
-            }
-            core = httpcore.Request("POST", self._target, headers=[*sent.items()], content=content)
-            return await send(self._open, core, _read)
-        request = httpx.Request("POST", self._url, headers=headers, content=content)
-        response = await self._transport.handle_async_request(request)
-        status, raw = response.status_code, response.headers.raw
-        if response.is_stream_consumed:  # It has been read, and expanded.
-            return _build_answer(status, _decode_headers(raw), response.content)
-        async with contextlib.aclosing(response):
-            return await _read(httpcore.Response(status, headers=raw, content=response.aiter_raw()))
+    async def _send(self, request: httpx.Request) -> Answer | None:
+        """Return the answer, or `None` if it is too large."""
+        # Closing an httpx client closes its transport, and a user's own must stay open.
+        lent = contextlib.nullcontext(self._open()) if self._transport else borrow(self._open)
+        async with lent as client:
+            with hiding_keys_from_log():
+                response = await client.send(request, stream=True)
+            async with contextlib.aclosing(response):
+                # A mock's response comes already read.
+                body = response.content if response.is_stream_consumed else await _read(response)
+        if len(body) > MAX_REPLY_BYTES:
+            return None
+        return Answer(response.status_code, response.headers, body)
 
-    def _open(self) -> httpcore.AsyncConnectionInterface:
-        via = httpcore.Proxy(str(self._proxy.url), self._proxy.raw_auth) if self._proxy else None
-        # A new pool each time, since one stays bound to asyncio or trio after its first use.
-        pool = httpcore.AsyncConnectionPool(self._tls, via, keepalive_expiry=5)
-        return pool.create_connection(self._target.origin)
+    def _open(self) -> httpx.AsyncClient:
+        return httpx.AsyncClient(
+            transport=self._transport,
+            verify=self._tls,
+            proxy=self._proxy,
+            limits=_KEEP_ALIVE,
+            timeout=None,
+            trust_env=False,
+        )
 
     def _explain(self, error: Exception) -> Exception:
         where = hide_keys(str(self._url))
@@ -155,26 +150,15 @@ class JsonEndpoint:
         return TransientModelError(f"No answer from {where}{via} ({detail}).")
 
 
-async def _read(response: httpcore.Response) -> Answer | None:
-    """Return the answer, or `None` if it is too large. httpx would expand it without any limit."""
-    body, headers = bytearray(), _decode_headers(response.headers)
-    stream: Any = response.stream
-    async with contextlib.aclosing(response), contextlib.aclosing(aiter(stream)) as chunks:
-        async for chunk in chunks:
-            body += chunk
-            if len(body) > MAX_REPLY_BYTES:
-                return None
-    if headers.get("content-encoding", "").lower() not in ("gzip", "x-gzip", "deflate"):
-        return _build_answer(response.status, headers, bytes(body))
+async def _read(response: httpx.Response) -> bytes:
+    """Read a body until it is over the limit. httpx would expand a compressed one without any."""
+    body = bytearray()
+    async for chunk in response.aiter_raw():
+        body += chunk
+        if len(body) > MAX_REPLY_BYTES:
+            return bytes(body)
+    if response.headers.get("content-encoding", "").lower() not in ("gzip", "x-gzip", "deflate"):
+        return bytes(body)
     # 47 takes either header, and -15 the bare stream that some servers call deflate.
     bits = 47 if body.startswith((b"\x1f\x8b", b"\x78")) else -15
-    whole = zlib.decompressobj(bits).decompress(body, MAX_REPLY_BYTES + 1)
-    return _build_answer(response.status, headers, whole)
-
-
-def _decode_headers(raw: list[tuple[bytes, bytes]]) -> dict[str, str]:
-    return {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in raw}
-
-
-def _build_answer(status: int, headers: dict[str, str], body: bytes) -> Answer | None:
-    return Answer(status, headers, body) if len(body) <= MAX_REPLY_BYTES else None
+    return zlib.decompressobj(bits).decompress(body, MAX_REPLY_BYTES + 1)

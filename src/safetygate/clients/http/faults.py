@@ -1,17 +1,14 @@
 """A provider's error in one shape, whichever API sent it, and what it means."""
 
-import contextlib
-import email.utils
 import json
-import math
 import re
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from safetygate.core.protocol import REPLY_TOKENS, Request
 from safetygate.core.urls import public_url
+from safetygate.system.throttle import wait_hint
 
 _UNSUPPORTED = re.compile(
     r"unsupported|not (?:be )?(?:support|allowed|permitted|enabled|accept)|deprecated"
@@ -169,7 +166,7 @@ class Fault:
             return hint
         for detail in items(dig(self.error, "details")):
             if delay := re.fullmatch(r"(\d+(?:\.\d+)?)s", str(dig(detail, "retryDelay"))):
-                return float(delay[1])
+                return float(delay[1]) or None
         return None
 
     def matches(self, patterns: Iterable[ErrorPattern], provider: str) -> bool:
@@ -202,23 +199,6 @@ class Fault:
         name = "(include|logprobs)" if name == "include" else name
         statuses = (400, 403, 422) if self.unsupported else (400, 422)
         return self.status in statuses and self.names(rf"{name}\b")
-
-
-def wait_hint(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that the response's headers ask us to wait."""
-    # LiteLLM passes the provider's header on under the last name.
-    for name, unit in (
-        ("retry-after-ms", 0.001),
-        ("retry-after", 1),
-        ("llm_provider-retry-after", 1),
-    ):
-        with contextlib.suppress(KeyError, ValueError):
-            if math.isfinite(seconds := float(headers[name]) * unit):
-                return max(0.0, seconds)
-    with contextlib.suppress(ValueError, OverflowError):
-        if date := email.utils.parsedate_tz(headers.get("retry-after", "")):
-            return max(0.0, email.utils.mktime_tz(date) - time.time())
-    return None
 
 
 class Caps(NamedTuple):

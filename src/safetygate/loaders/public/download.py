@@ -17,7 +17,6 @@ from safetygate.core.text import StrPath, one_line
 from safetygate.core.urls import public_url
 from safetygate.loaders.readers.data_file import MAX_FILE_BYTES, DataFile, read_bytes
 from safetygate.system.files import write_atomically
-from safetygate.system.network import proxy_for, tls_context, tls_failure
 
 T = TypeVar("T")
 
@@ -98,7 +97,9 @@ def data_folder() -> Path:
 
 
 def _download(url: str, remote: Remote, path: Path) -> bytes:
-    import httpx  # Slow to import, and needed only on first use.
+    import httpx  # It is slow to import, and needed only on first use.
+
+    from safetygate.system.network import hiding_keys_from_log, proxy_for, tls_context, tls_failure
 
     def refuse(cause: str) -> DataError:
         return DataError(
@@ -109,6 +110,7 @@ def _download(url: str, remote: Remote, path: Path) -> bytes:
     data = bytearray()
     try:
         with (
+            hiding_keys_from_log(),
             httpx.Client(verify=tls_context(), proxy=proxy_for(url), trust_env=False) as client,
             client.stream("GET", url, follow_redirects=True, timeout=60) as got,
             _show_progress(f"{path.parent.name}/{path.name}", got.headers) as show,

@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import math
 import random
+import re
 import time
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import anyio
 
-from safetygate.clients.http.faults import wait_hint
 from safetygate.clients.sessions import hide_secrets
 from safetygate.core.errors import (
     ModelAccessError,
@@ -18,9 +18,9 @@ from safetygate.core.errors import (
     SafetyGateError,
     TransientModelError,
 )
-from safetygate.core.text import describe, file_limit
+from safetygate.core.text import describe, file_limit, walk_causes
 from safetygate.run.calls.limits import Halted, RunStopper
-from safetygate.system.throttle import AdaptiveSemaphore, RateLimiter
+from safetygate.system.throttle import AdaptiveSemaphore, RateLimiter, wait_hint
 
 T = TypeVar("T")
 
@@ -31,6 +31,11 @@ _LONGEST_WAIT = 600
 _BACKOFF = 0.25, 8.0
 _RATE_LIMIT_BACKOFF = 1.0, 30.0
 _jitter = random.Random()
+# Classes are matched by name, since httpx, requests, aiohttp and each vendor's SDK have their own.
+_BROKEN_CONNECTION = re.compile(
+    "Timeout|Connect|NetworkError|RemoteProtocolError|PayloadError|ChunkedEncoding|IncompleteRead"
+    "|URLError"
+)
 
 
 class _TimedOut(TransientModelError):
@@ -226,11 +231,7 @@ def _wait_after(error: TransientModelError, attempt: int) -> float:
 
 def _asked_wait(error: TransientModelError) -> float | None:
     wait = error.retry_after
-    return wait if isinstance(wait, int | float) and not math.isnan(wait) else None
-
-
-# Matched by name, since httpx, requests, aiohttp and the vendors' SDKs each have their own.
-_NETWORK_NAMES = ("Timeout", "Connect", "NetworkError", "RemoteProtocolError", "PayloadError")
+    return wait if isinstance(wait, int | float) and wait > 0 else None
 
 
 def is_clients_own(error: BaseException) -> bool:
@@ -253,30 +254,38 @@ def is_rate_limit(error: ModelError) -> bool:
 
 
 def classify(error: BaseException) -> ModelError:
+    """Return a client's exception as ours, which is transient if any of its causes may pass."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
     if isinstance(error, ModelError):
         return error
-    response = getattr(error, "response", None)
-    status = _status(error) or _status(response)
-    names = " ".join(kind.__name__ for kind in type(error).__mro__)
-    failure: ModelError
-    if status == 429 or (status or 0) >= 500:
-        wait = None
-        with contextlib.suppress(AttributeError, TypeError):
-            wait = wait_hint((error if response is None else response).headers)  # type: ignore[union-attr]
-        failure = TransientModelError(describe(error), wait, status=status)
-    elif status is None and any(name in names for name in _NETWORK_NAMES):
-        failure = TransientModelError(describe(error))
-    else:
-        failure = ModelError(describe(error))
+    failure = ModelError(describe(error))
+    for cause in walk_causes(error):
+        status, wait = _read_response(cause)
+        names = " ".join(kind.__name__ for kind in type(cause).__mro__)
+        is_broken = status is None and _BROKEN_CONNECTION.search(names)
+        if isinstance(cause, TransientModelError):
+            failure = TransientModelError(describe(error), cause.retry_after, status=cause.status)
+            break
+        if is_broken or status == 429 or (status or 0) >= 500:
+            failure = TransientModelError(describe(error), wait, status=status)
+            break
     failure.__cause__ = error
     return failure
 
 
-def _status(holder: Any) -> int | None:
-    for name in ("status_code", "status", "code"):
-        value = getattr(holder, name, None)
-        if isinstance(value, int) and 100 <= value < 600:
-            return int(value)
-    return None
+def _read_response(error: BaseException) -> tuple[int | None, float | None]:
+    """Return the HTTP status that another library's exception carries, and the wait it asks for."""
+    response: Any = getattr(error, "response", None)
+    holders = (error, response)
+    statuses = [getattr(h, n, None) for h in holders for n in ("status_code", "status", "code")]
+    headers = getattr(response, "headers", None) or getattr(error, "headers", None)
+    if isinstance(response, Mapping) and (boto := response.get("ResponseMetadata")):
+        # Many services of AWS give a rate limit the status 400.
+        is_throttled = "Throttl" in f"{type(error).__name__} {response.get('Error')}"
+        statuses.append(429 if is_throttled else boto.get("HTTPStatusCode"))
+        headers = boto.get("HTTPHeaders")
+    status = next((int(n) for n in statuses if isinstance(n, int) and 100 <= n < 600), None)
+    with contextlib.suppress(AttributeError, TypeError):  # The headers may be of any class.
+        return status, wait_hint(headers or {})
+    return status, None
