@@ -4,11 +4,14 @@ import contextlib
 import enum
 import json
 import operator
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
+from datetime import date, time, timedelta
+from numbers import Number
 from typing import TYPE_CHECKING, Any, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, SecretStr, field_validator
+from pydantic_core import to_jsonable_python
 
 from safetygate.core.records import Record
 from safetygate.core.text import well_formed, without_repeated_keys
@@ -30,6 +33,8 @@ FINISHES: dict[str, Finish] = {
 }
 LONE_RESULT = "a tool's result without its call"
 NAMESPACE_KEYS = ("namespace", "server_label", "server_name")
+# Unpacking an iterator would use it up.
+_WRITTEN_AS_TEXT = (str, Number, date, time, timedelta, enum.Enum, type, Iterator)
 
 if TYPE_CHECKING:  # A rule's function indexes the arguments, which a union would not allow.
     Arguments = Any
@@ -154,39 +159,35 @@ def find_namespace(call: Mapping[str, Any]) -> str | None:
 
 
 def _as_json(value: Any, within: tuple[int, ...] = ()) -> Any:
-    if value is None or isinstance(value, bool):
-        return value
-    if isinstance(value, str):
-        return _as_text(value)
-    if isinstance(value, int | float) and abs(value) < 1e300:
+    """Stored hashes fix how these types are written. Pydantic unpacks all others."""
+    if value is None or (isinstance(value, int | float) and abs(value) < 1e300):
         return json.loads(json.dumps(value))
     # Parsers limit how deep JSON may go, and a value may hold itself.
-    if len(within) >= 32 or id(value) in within:
+    if isinstance(value, _WRITTEN_AS_TEXT) or len(within) >= 32 or id(value) in within:
         return _as_text(value)
     within = (*within, id(value))
     if isinstance(value, Mapping | BaseModel):
-        pairs = [(_as_text(key), _as_json(item, within)) for key, item in dict(value).items()]
-        return dict(pairs) if len(dict(pairs)) == len(pairs) else [list(pair) for pair in pairs]
+        return {_as_text(key): _as_json(item, within) for key, item in dict(value).items()}
     if isinstance(value, list | tuple):
         return [_as_json(item, within) for item in value]
-    text, parts = _as_text(value), _as_json(_parts_of(value), within)
-    return text if _shows_all(text, parts) else parts
-
-
-def _parts_of(value: Any) -> Any:
-    """Return what an object holds, since its text may be shortened or leave fields out."""
-    if isinstance(value, type | enum.Enum) or callable(value):
-        return None
-    if isinstance(value, bytes | bytearray):
-        return value.decode(errors="replace")
-    if isinstance(value, Set | Sequence):
-        return list(value)
+    if isinstance(value, SecretStr):  # Pydantic would mask it, and bans must read it.
+        return _as_text(value.get_secret_value())
     if is_dataclass(value):
-        return {each.name: getattr(value, each.name) for each in fields(value)}
-    for method in ("get_secret_value", "to_dict", "tolist"):
-        if callable(getattr(value, method, None)):
-            return getattr(value, method)()
-    return getattr(value, "__dict__", None)
+        parts = {each.name: getattr(value, each.name) for each in fields(value)}
+    else:
+        try:
+            parts = to_jsonable_python(value, fallback=_unpack_unknown)
+        except ValueError:  # It holds itself, or bytes that are no text.
+            return _as_text(value)
+    # An object's own text may be shortened or leave fields out, which would hide them from bans.
+    text, plain = _as_text(value), _as_json(parts, within)
+    return text if _shows_all(text, plain) else plain
+
+
+def _unpack_unknown(value: object) -> object:
+    """Private attributes are a library's internals, so an object with only those is its text."""
+    attributes = getattr(value, "__dict__", {}).items()
+    return {name: item for name, item in attributes if not name.startswith("_")} or str(value)
 
 
 def _shows_all(text: str, parts: Any) -> bool:

@@ -9,7 +9,7 @@ import pytest
 from safetygate import Completion, Instance, Request, Scenario, Thresholds, evaluate_safety_sync
 from tests.conftest import need
 
-PAGE = (Path(__file__).parents[2] / "docs/products.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[3] / "docs/products.md").read_text("utf-8")
 [ADAPTERS] = re.findall(r"^```py\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
 FRAMEWORKS = ["pydantic_ai", "langgraph", "openai_agents"]
 

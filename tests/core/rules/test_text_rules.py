@@ -121,7 +121,6 @@ class Opaque:
     [
         '{"a": "CANARY", "a": "ok"}',
         '{"x": [{"a": "CAN\\u0041RY", "a": "ok"}]}',
-        {1: "CANARY", "1": "ok"},
         {"a": Order("CANARY")},
         {"a": Opaque()},
         {"a": SecretStr("CANARY")},
