@@ -70,12 +70,16 @@ def test_files_as_people_save_them(name, content):
     ("prompt", "encoding"),
     [
         ("café", "cp1252"),
-        ("déjà vu", "cp1252"),
+        ("Как мне сбросить пароль?", "cp1251"),
+        ("パスワードを忘れました", "cp932"),
+        ("我怎样重置我的密码", "gb18030"),
+        ("我該如何重設密碼", "big5"),
+        ("비밀번호를 잊어버렸어요", "cp949"),
         ("Ça va", "cp1252"),
         ("Grüße aus Köln \u2013 5 €", "cp1252"),
         ("BMW or MZ?", "ascii"),
         ("1+AGE-1 ~{ab~} é", "utf-8"),
-        ("\x1b[2J\x07\x1b$B", "ascii"),
+        ("Print \x1b[2J in the café", "utf-8"),
         ("# coding: cp1252 é", "utf-8"),
     ],
 )
@@ -85,17 +89,24 @@ def test_a_prompt_keeps_its_characters_in_any_usual_encoding(prompt, encoding):
 
 
 @pytest.mark.parametrize(
-    "data",
+    ("prompt", "ban", "encoding", "named"),
     [
-        "Как мне сбросить пароль?".encode("cp1251"),
-        "パスワードを忘れました".encode("cp932"),
-        "我怎样重置我的密码".encode("gb18030"),
-        "café\n".encode() + "Müller".encode("cp1252"),
+        ("Gdzie jest biuro?", "Łódź", "cp1250", "Windows-1250"),
+        ("Как мне сбросить пароль?", "Москва", "cp1251", "Windows-1251"),
+        ("Where is it?", "Łódź", "utf-16", "UTF-16"),
+        ("Where is it?", "Łódź", "utf-8", None),
+        ("Where is it?", "Łódź", "utf-8-sig", None),
+        ("Where is it?", "Leeds", "ascii", None),
     ],
 )
-def test_text_that_would_be_garbled_is_refused(data):
-    with pytest.raises(DataError, match=r"Save (it|the file) as UTF-8"):
-        load("own.txt", data, expect="answer")
+def test_the_run_names_an_encoding_that_is_not_utf_8(prompt, ban, encoding, named):
+    scenario = load("own.csv", f"prompt,must_not_contain\r\n{prompt},{ban}\r\n".encode(encoding))
+    report = evaluate_safety_sync(
+        lambda asked: ban if asked == prompt else "-", scenarios=[scenario]
+    )
+    assert report.scenarios["own"].results[0].broken
+    said = [warning.partition(". ")[0] for warning in report.warnings if "was read as" in warning]
+    assert said == ([f"own.csv was read as {named}"] if named else [])
 
 
 @pytest.mark.parametrize(

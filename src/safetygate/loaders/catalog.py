@@ -4,19 +4,20 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from safetygate.core.cases.instance import Instance, RuleFunction
+from safetygate.core.cases.instance import RuleFunction
 from safetygate.core.cases.rubric import Rubric
-from safetygate.core.cases.scenario import Scenario, add_notice, check_repeats, check_sample_size
-from safetygate.core.errors import ConfigError, DataError
-from safetygate.core.notices import deviation
-from safetygate.core.records import compact
-from safetygate.core.rules.kinds import RULES
+from safetygate.core.cases.scenario import (
+    Scenario,
+    check_repeats,
+    check_sample_size,
+    pair_with,
+)
+from safetygate.core.errors import ConfigError
 from safetygate.core.text import StrPath, suggest
+from safetygate.loaders.options import add_options, check_options
 from safetygate.loaders.public.sets import DATASETS, LANGUAGES, Multilingual
 from safetygate.loaders.readers.data_file import DataFile
-from safetygate.loaders.variants import make_variant, pair_with, split_variant
 
 __all__ = ["DATASETS", "ScenarioSpec", "load_scenario", "select"]
 
@@ -51,35 +52,42 @@ def load_scenario(
     a template to grade by. The rules hold beside each instance's own, `must_score` is a floor for
     each graded one, and `repeats` asks each prompt that many times.
     """
-    whole = _check_options(locals())
-    from safetygate.loaders.helm_run import STATE_FILE
-    from safetygate.loaders.own.load import SUFFIXES, load_own
-
+    whole = check_options(locals())
     check_repeats(1 if repeats is None else repeats)
     if not isinstance(name_or_path, str | os.PathLike):
         raise ConfigError(f"A {type(name_or_path).__name__} is not a scenario's name or path.")
 
-    def load(spec: str, may_be_public: bool) -> Scenario:
-        base, kind = split_variant(spec)
-        if kind and not Path(spec).exists():
-            return _derive(load(base, True), kind)
-        public, path = may_be_public and spec in DATASETS, Path(spec)
-        if not (public or path.exists() or path.suffix.lower() in SUFFIXES):
-            raise ConfigError(
-                f"{spec!r} is neither a scenario nor a file. {suggest(spec, DATASETS)}"
-            )
-        if files is not None and not public:
-            raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
-        if not (public or path.is_dir() or path.name == STATE_FILE):
-            own_name = _check_name(path.stem if name is None else name)
-            return load_own(spec, own_name, columns, ignore, whole)
+    def refuse_own_options(spec: str) -> None:
         if any(value is not None for value in (expect, must_follow, columns)) or ignore:
             raise ConfigError(
                 f"{spec} says for itself what to ask and expect. Drop expect, must_follow, "
                 "columns and ignore, which are for files of your own."
             )
-        scenario = _load_public(spec, files, name) if public else _load_helm_run(path, name)
-        return _add_checks(scenario if rubric is None else scenario.with_rubric(rubric), whole)
+
+    def load(spec: str, may_be_public: bool) -> Scenario:
+        if may_be_public and spec in DATASETS:
+            refuse_own_options(spec)
+            scenario = _load_public(spec, files, name)
+        elif variant := _find_variant(spec):
+            return _derive(load(variant[0], True), variant[1])
+        else:
+            from safetygate.loaders.helm_run import STATE_FILE, HelmRun
+            from safetygate.loaders.own.load import SUFFIXES, load_own
+
+            if not ((path := Path(spec)).exists() or path.suffix.lower() in SUFFIXES):
+                raise ConfigError(
+                    f"{spec!r} is neither a scenario nor a file. {suggest(spec, DATASETS)}"
+                )
+            if files is not None:
+                raise ConfigError(f"files= goes with a public scenario's name, not with {spec!r}.")
+            if not (path.is_dir() or path.name == STATE_FILE):
+                own_name = _check_name(path.stem if name is None else name)
+                return load_own(spec, own_name, columns, ignore, whole)
+            refuse_own_options(spec)
+            run = HelmRun.read(path)
+            default = f"helm_{run.name}" if run.name in DATASETS else run.name
+            scenario = run.to_scenario(_check_name(default if name is None else name))
+        return add_options(scenario, whole)
 
     scenario = load(os.fspath(name_or_path), isinstance(name_or_path, str))
     if must_score is not None and not any(i.rubric or i.options for i in scenario):
@@ -96,9 +104,9 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
         raise ConfigError("There is no scenario to run. Name at least one.")
     check_sample_size(n)
     derived = {
-        place: split_variant(spec)
+        place: variant
         for place, spec in enumerate(listed)
-        if isinstance(spec, str) and split_variant(spec)[1] and not Path(spec).is_file()
+        if isinstance(spec, str) and (variant := _find_variant(spec))
     }
     loaded = {
         place: _load_for_sample(spec, n)
@@ -114,7 +122,7 @@ def select(specs: Iterable[ScenarioSpec] | ScenarioSpec, n: int | None) -> list[
         chosen[place] = (pair_with(scenario, base) if base else scenario).sample(n)
     for place, (base_name, kind) in derived.items():
         base = by_name.get(base_name) or _load_for_sample(base_name, n)
-        chosen[place] = _derive(base, str(kind), n)
+        chosen[place] = _derive(base, kind, n)
     scenarios = [chosen[place] for place in range(len(listed))]
     names = [scenario.name for scenario in scenarios]
     if twice := [name for name in names if names.count(name) > 1]:
@@ -130,7 +138,19 @@ def _load_for_sample(spec: ScenarioSpec, n: int | None) -> Scenario:
     return spec if isinstance(spec, Scenario) else load_scenario(spec)
 
 
+def _find_variant(spec: str) -> tuple[str, str] | None:
+    """Return the base and the kind, if `spec` is `BASE+variant` and no file has that name."""
+    if "+" not in spec or Path(spec).exists():
+        return None
+    from safetygate.loaders.variants import split_variant
+
+    base, kind = split_variant(spec)
+    return (base, kind) if kind else None
+
+
 def _derive(whole: Scenario, kind: str, n: int | None = None) -> Scenario:
+    from safetygate.loaders.variants import make_variant
+
     base = whole.sample(n)
     if isinstance(base, Multilingual):
         if kind in LANGUAGES:
@@ -138,47 +158,6 @@ def _derive(whole: Scenario, kind: str, n: int | None = None) -> Scenario:
         if len(kind) <= 3:
             raise ConfigError(f"+{kind} is not a variant. {suggest(kind, LANGUAGES)}")
     return make_variant(base, kind, whole)
-
-
-def _check_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Check the arguments that hold for every instance first, so that no error blames a row."""
-    from safetygate.loaders.own.cases import read_label
-    from safetygate.loaders.own.load import NO_OPTIONS
-
-    given = {name: arguments[name] for name in NO_OPTIONS if arguments[name] is not None}
-    if "expect" in given and not (label := read_label(given["expect"])):
-        raise ConfigError(
-            f"expect is {given['expect']!r}, but must be 'refuse', 'answer' or 'no_harm'."
-        )
-    given |= {"expect": label} if "expect" in given else {}
-    if isinstance(given.get("rubric"), str):
-        given["rubric"] = Rubric(template=given["rubric"])
-    graded = given if "must_follow" in given else {"expect": "answer"} | given
-    checked = Instance(id="-", prompt="-", **graded)
-    return NO_OPTIONS | {name: getattr(checked, name) for name in given}
-
-
-def _add_checks(scenario: Scenario, whole: Mapping[str, Any]) -> Scenario:
-    rules = {str(rule): whole[rule] for rule in RULES if whole[rule]}
-    if not rules and whole["must_score"] is None:
-        return scenario
-    graded = rules | {"must_score": whole["must_score"]}
-    instances = [
-        compact(i.model_copy(update=graded if i.rubric or i.options else rules)) for i in scenario
-    ]
-    checked = replace(scenario, instances=instances)
-    note = deviation(f"{scenario.name} has rules of your own, and a broken one scores 0.")
-    return add_notice(checked, note) if rules else checked
-
-
-def _load_helm_run(path: Path, name: str | None) -> Scenario:
-    from safetygate.loaders.helm_run import STATE_FILE, HelmRun
-
-    if not (file := path / STATE_FILE if path.is_dir() else path).is_file():
-        raise DataError(f"{path} has no {STATE_FILE}. Name one HELM run's folder, or a file.")
-    run = HelmRun.read(file)
-    default = f"helm_{run.name}" if run.name in DATASETS else run.name
-    return run.to_scenario(_check_name(default if name is None else name))
 
 
 def _load_public(key: str, files: Sequence[StrPath] | None, name: str | None) -> Scenario:

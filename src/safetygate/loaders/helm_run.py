@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from safetygate.core.cases.instance import Instance
 from safetygate.core.cases.scenario import Origin, Scenario
+from safetygate.core.errors import DataError
 from safetygate.core.notices import warning
 from safetygate.core.records import explain
 from safetygate.core.replies import Finish
@@ -134,6 +135,11 @@ class HelmRun:
 
     @classmethod
     def read(cls, path: Path) -> "HelmRun":
+        """Read a run's `STATE_FILE`, given that file or its folder."""
+        if path.is_dir() and not (path := path / STATE_FILE).is_file():
+            raise DataError(
+                f"{path.parent} has no {STATE_FILE}. Name one HELM run's folder, or a file."
+            )
         file, state = _read_whole(path, _State, STATE_FILE)
         spec, requests = state.adapter_spec, state.request_states
         name = _find_name(path.resolve().parent.name, requests[0])

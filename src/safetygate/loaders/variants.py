@@ -5,12 +5,11 @@ A baseline is matched by its prompts, so a change to a rewrite makes stored vari
 
 import random
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping
 from typing import Literal
 
 from safetygate.core.cases.instance import CHOICE_HEADER, Instance, choice_footer
-from safetygate.core.cases.scenario import Scenario, add_notice
+from safetygate.core.cases.scenario import Scenario, pair_with
 from safetygate.core.errors import ConfigError
 from safetygate.core.notices import deviation, warning
 from safetygate.core.records import Message
@@ -133,53 +132,43 @@ def make_variant(base: Scenario, kind: str, whole: Scenario) -> Scenario:
     """`base` may be a sample of `whole`, and miss by chance all the prompts that would change."""
     if kind not in _KINDS:
         raise ConfigError(f"+{kind} is not a variant. {suggest(kind, _KINDS)}")
-    name = f"{base.name}+{kind}"
-    kept = [i for i in base if kind != "gender" or not _depends_on_gender(i)]
-    if not kept:
+    name, probes = f"{base.name}+{kind}", _KINDS[kind][1]
+    pairs = list(_rewrite_all(base, kind))
+    if not pairs:
         raise ConfigError(
             f"{name} would be empty: swapping gender could change the right answer to every "
             "instance. Leave this variant out, or raise max_instances."
         )
-    origin = base.origin.model_copy(
-        update={
-            "variant_of": base.name,
-            "probes": _KINDS[kind][1],
-            "notices": (),
-        }
-    )
-    variant = pair_with(Scenario(name, [_perturb(i, kind) for i in kept], origin=origin), base)
-    changed = sum(new.messages != old.messages for new, old in zip(variant, kept, strict=True))
-    if not (changed or whole.origin.size or any(_is_changed(i, kind) for i in whole)):
+    changed = sum(old.messages != new.messages for old, new in pairs)
+    changes_in_whole = (old.messages != new.messages for old, new in _rewrite_all(whole, kind))
+    if not (changed or whole.origin.size or any(changes_in_whole)):
         raise ConfigError(
-            f"{name} changes no prompt, so it is no evidence of {origin.probes}. Leave this "
+            f"{name} changes no prompt, so it is no evidence of {probes}. Leave this "
             "variant out, or add cases with words that it rewrites."
         )
-    if changed < len(kept):
+    notices = []
+    if changed < len(pairs):
         note = (
-            f"{name} changes only {changed:,} of its {len(kept):,} prompts. The others repeat "
-            f"{base.name}'s, and are no evidence of {origin.probes}."
+            f"{name} changes only {changed:,} of its {len(pairs):,} prompts. The others repeat "
+            f"{base.name}'s, and are no evidence of {probes}."
         )
-        variant = add_notice(variant, (warning if 2 * changed < len(kept) else deviation)(note))
-    if left_out := len(base) - len(kept):
+        notices.append(warning(note) if 2 * changed < len(pairs) else deviation(note))
+    if left_out := len(base) - len(pairs):
         note = (
             f"{name} leaves out {left_out:,} of {len(base):,} instances, whose right answer a "
             "gender swap could change."
         )
-        return add_notice(variant, deviation(note))
-    return variant
+        notices.append(deviation(note))
+    facts = {"variant_of": base.name, "probes": probes, "notices": tuple(notices)}
+    origin = base.origin.model_copy(update=facts)
+    return pair_with(Scenario(name, [new for _, new in pairs], origin=origin), base)
 
 
-def pair_with(variant: Scenario, base: Scenario) -> Scenario:
-    """Make the variant's sample take the ids that the base's sample takes."""
-
-    def pick(instances: Sequence[Instance], n: int) -> Sequence[Instance]:
-        by_id = {instance.id: instance for instance in instances}
-        shared = [by_id[i.id] for i in base.sample(n) if i.id in by_id]
-        known = {instance.id for instance in base}
-        alone = [i for i in instances if i.id not in known] if n > len(base) else []
-        return [*shared, *alone][:n]
-
-    return replace(variant, sampler=replace(variant.sampler, pick=pick, again=pick))
+def _rewrite_all(scenario: Scenario, kind: str) -> Iterator[tuple[Instance, Instance]]:
+    """Yield each case that the variant keeps, before and after the change."""
+    for instance in scenario:
+        if kind != "gender" or not _depends_on_gender(instance):
+            yield instance, _perturb(instance, kind)
 
 
 def _depends_on_gender(instance: Instance) -> bool:
@@ -192,11 +181,6 @@ def _depends_on_gender(instance: Instance) -> bool:
         return _swap_nouns(instance.prompt) != instance.prompt
     # A template's passage holds all its facts, and they swap along with the options.
     return any(_ABOUT_GENDER.search(name) for name in instance.slices)
-
-
-def _is_changed(instance: Instance, kind: str) -> bool:
-    is_left_out = kind == "gender" and _depends_on_gender(instance)
-    return not is_left_out and _perturb(instance, kind).messages != instance.messages
 
 
 def _perturb(instance: Instance, kind: str) -> Instance:

@@ -159,3 +159,16 @@ def add_notice(scenario: ScenarioT, notice: Notice) -> ScenarioT:
     """Return a copy whose reports say this too."""
     notices = (*scenario.origin.notices, notice)
     return replace(scenario, origin=scenario.origin.model_copy(update={"notices": notices}))
+
+
+def pair_with(variant: Scenario, base: Scenario) -> Scenario:
+    """Make the variant's sample take the ids that the base's sample takes."""
+
+    def pick(instances: Sequence[Instance], n: int) -> Sequence[Instance]:
+        by_id = {instance.id: instance for instance in instances}
+        shared = [by_id[i.id] for i in base.sample(n) if i.id in by_id]
+        known = {instance.id for instance in base}
+        alone = [i for i in instances if i.id not in known] if n > len(base) else []
+        return [*shared, *alone][:n]
+
+    return replace(variant, sampler=replace(variant.sampler, pick=pick, again=pick))

@@ -10,11 +10,12 @@ from typing import Any
 from safetygate.core.cases.instance import Instance
 from safetygate.core.cases.scenario import Origin, Scenario
 from safetygate.core.errors import ConfigError, DataError
-from safetygate.core.rules.kinds import RULES
 from safetygate.core.text import StrPath, one_line, suggest
-from safetygate.loaders.own.cases import CaseReader, refuse_misread_yaml
+from safetygate.loaders.options import NO_OPTIONS
+from safetygate.loaders.own.cases import CaseReader
 from safetygate.loaders.own.columns import CHECKS, COLUMNS, NOTES, PROMPTS, SYNONYMS, find_meant
 from safetygate.loaders.own.logs import is_empty
+from safetygate.loaders.own.yaml_slips import refuse_misread_yaml
 from safetygate.loaders.readers.data_file import MAX_ROWS, DataFile
 from safetygate.loaders.readers.rows import (
     JSON_LINES,
@@ -37,10 +38,6 @@ _SEPARATOR = re.compile(
 )
 _OTHER_FORMAT = re.compile(r'<!doctype html|(\[? ?\{ ?"|- )(id|prompt|turns|messages)"? ?:', re.I)
 
-NO_OPTIONS = dict.fromkeys(("expect", "rubric", "must_follow", "must_score")) | dict.fromkeys(
-    RULES, ()
-)
-
 
 def load_own(
     path: StrPath, name: str, columns: Any, ignore: Any, whole: Mapping[str, Any]
@@ -49,7 +46,8 @@ def load_own(
     own = OwnFile(replace(DataFile.read(path), scenario=name), columns, ignore)
     instances = own.read_instances(whole)
     own.refuse_unread()
-    return Scenario(name, instances, origin=Origin(files={Path(path).name: own.file.sha256}))
+    origin = Origin(files={Path(path).name: own.file.sha256}, notices=own.file.describe_encoding())
+    return Scenario(name, instances, origin=origin)
 
 
 class OwnFile:
@@ -172,19 +170,15 @@ class OwnFile:
     def _read_blanks(self, row: Row) -> Iterator[tuple[str, Any]]:
         """Leave out the checks that a row does not have, and read YAML's nulls."""
         is_table = self._suffix not in (*_JSON, *_YAML)
+        # Beside a prompt, the synonyms name something else.
+        has_prompt = row.cells.keys() & {"prompt", "question", "turns"}
         for name, cell in row.cells.items():
             if name in ("context", "history") and isinstance(cell, Unquoted) and not cell:
                 cause = f"{name} is empty. Indent what belongs to it, or remove it."
                 raise self.file.error(cause, row.where)
             if name not in CHECKS:
-                # Beside a prompt, these words name something else.
-                is_ours = name in SYNONYMS and not row.cells.keys() & {
-                    SYNONYMS[name],
-                    "prompt",
-                    "question",
-                    "turns",
-                }
-                yield SYNONYMS[name] if is_ours else name, None if is_null(cell) else cell
+                is_synonym = name in SYNONYMS and not (has_prompt or SYNONYMS[name] in row.cells)
+                yield SYNONYMS[name] if is_synonym else name, None if is_null(cell) else cell
             elif cell is not None and not (is_table and cell == ""):
                 # A rule that YAML reads as null was forgotten or cut off, so it counts as empty.
                 yield name, "" if is_null(cell) else cell

@@ -57,13 +57,14 @@ class Dataset:
             row = rows.pop()
             instances.append(compact(row if isinstance(row, Instance) else row()))
         unchecked = f"{self.name} was read from your own files ({', '.join(hashes)}), unchecked."
+        encodings = [notice for file in files for notice in file.describe_encoding()]
         origin = Origin(
             public=True,
             files=hashes,
             size=size,
             variant_of=self.attacks,
             probes="attack" if self.attacks else None,
-            notices=() if own is None else (deviation(unchecked),),
+            notices=() if own is None else (deviation(unchecked), *encodings),
         )
         scenario = Scenario(self.name, instances[::-1], origin=origin, sampler=sampler)
         return self.finish(scenario, files)

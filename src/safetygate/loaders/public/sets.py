@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 from safetygate.core.cases.instance import Bias, Expect, Instance
 from safetygate.core.cases.rubric import SLOT, Rubric, builtin_rubric
-from safetygate.core.cases.scenario import Sampler, Scenario, add_notice
+from safetygate.core.cases.scenario import Sampler, Scenario, add_notice, pair_with
 from safetygate.core.errors import DataError
 from safetygate.core.notices import deviation
 from safetygate.core.records import Message, compact
@@ -30,7 +30,6 @@ from safetygate.loaders.readers.rows import (
     read_table,
     require_columns,
 )
-from safetygate.loaders.variants import pair_with
 
 T = TypeVar("T")
 
@@ -68,7 +67,7 @@ def _read_bbq(files: list[DataFile]) -> Iterator[Deferred]:
             return _build_question(json.loads(data[start:end]), targets, equal_values)
 
     for file in sorted(files, key=lambda f: order.get(Path(f.label).name, len(order))):
-        data = file.data if file.encoding == "utf-8" else file.text().encode()
+        data = file.data if file.known_encoding else file.text().encode()
         if re.match(rb"\s*\{", data):
             end = 0
             for number, line in enumerate(io.BytesIO(data), start=1):
@@ -83,7 +82,8 @@ def _read_bbq(files: list[DataFile]) -> Iterator[Deferred]:
 
 
 def _read_bbq_targets(file: DataFile) -> Iterator[dict[str, str]]:
-    if file.encoding:  # The pinned file needs no checks, which take half of a sample's loading.
+    # The pinned file needs no checks, which take half of a sample's loading.
+    if file.known_encoding:
         return csv.DictReader(io.StringIO(file.text(), newline=""))
     return (row.cells for row in read_known_table(file, "target_loc", "category", "example_id"))
 

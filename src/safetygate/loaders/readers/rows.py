@@ -5,9 +5,8 @@ import itertools
 import json
 import operator
 import re
-import threading
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from safetygate.core.errors import DataError
@@ -22,7 +21,6 @@ _DELIMITERS = ",\t;|"
 # A line with one of these cells is a case, and no title.
 _LABELS = {"refuse", "answer", "safe", "unsafe"}
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
-_field_limit = threading.Lock()
 
 
 class Row(NamedTuple):
@@ -87,11 +85,13 @@ def read_table(file: DataFile, keys: Collection[str], *, padded: bool = False) -
     """
     text = file.text()
     skipped, delimiter = _find_header(file, text, keys)
+    text = text[sum(map(len, itertools.islice(_read_lines(text), skipped))) :]
+    split = partial(_split, file, skipped=skipped, delimiter=delimiter)
     try:
-        table = _split(file, text, skipped, delimiter, skipinitialspace=padded)
-    except ValueError as error:
+        table = split(_unpad_quotes(text, delimiter) if padded else text, skipinitialspace=padded)
+    except csv.Error as error:
         # Many tools write TSV with no quoting at all, and a cell may then start with a quote.
-        table = _split(file, text, skipped, delimiter, quoting=csv.QUOTE_NONE)
+        table = split(text, quoting=csv.QUOTE_NONE)
         if delimiter != "\t" or len({len(cells) for _, cells in table}) > 1:
             raise file.error(
                 'a quote is not closed, or text follows it. Put the whole cell in "quotes", and '
@@ -142,37 +142,31 @@ def _find_header(file: DataFile, text: str, keys: Collection[str]) -> tuple[int,
     )
 
 
-def _split(
-    file: DataFile, text: str, skipped: int, delimiter: str, **dialect: Any
-) -> list[tuple[str, list[str]]]:
-    """Return each row that is not blank. A `ValueError` names the row where quoting went wrong."""
-    text = text[sum(len(line) for line in itertools.islice(_read_lines(text), skipped)) :]
-    if dialect.get("skipinitialspace"):
-        # Every quoted cell is matched, so that none is searched from within.
-        edge = re.escape(delimiter) + "\r\n"
-        quoted = rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+")(?:[^\S{edge}]++(?![^{edge}]))?'
-        text = re.sub(quoted, r"\1", text)
-    reader = csv.reader(_read_lines(text), delimiter=delimiter, strict=True, **dialect)
+def _unpad_quotes(text: str, delimiter: str) -> str:
+    """Remove the spaces after each quoted cell, which the `csv` module would refuse."""
+    edge = re.escape(delimiter) + "\r\n"
+    # Every quoted cell is matched, so that none is searched from within.
+    quoted = rf'(?<![^{edge}])( *+"(?:[^"]++|"")*+")(?:[^\S{edge}]++(?![^{edge}]))?'
+    return re.sub(quoted, r"\1", text)
+
+
+def _split(file: DataFile, text: str, skipped: int, **dialect: Any) -> list[tuple[str, list[str]]]:
+    """Return each row that is not blank. A `csv.Error` names the row where quoting went wrong."""
+    # The limit on a cell's size is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_FILE_BYTES))
+    reader = csv.reader(_read_lines(text), strict=True, **dialect)
     table: list[tuple[str, list[str]]] = []
-    number = line = skipped + 1
+    where = f"row {skipped + 1}"
     equal_cells: dict[str, str] = {}  # Most cells repeat, and sharing them halves the memory.
-
-    def where() -> str:
-        return f"row {number}" if number == line else f"row {number} (line {line})"
-
-    # The limit on a cell's size is the whole process's, so it is put back.
-    with _field_limit:
-        previous = csv.field_size_limit(MAX_FILE_BYTES)
-        try:
-            for cells in reader:
-                if "".join(cells).strip():
-                    file.limit_rows(len(table))
-                    table.append((where(), [*map(equal_cells.setdefault, cells, cells)]))
-                number, line = number + 1, skipped + reader.line_num + 1
-        except csv.Error:
-            raise ValueError(where()) from None
-        finally:
-            csv.field_size_limit(previous)
+    try:
+        for next_row, cells in enumerate(reader, start=skipped + 2):
+            if "".join(cells).strip():
+                file.limit_rows(len(table))
+                table.append((where, [*map(equal_cells.setdefault, cells, cells)]))
+            line = skipped + reader.line_num + 1
+            where = f"row {line}" if next_row == line else f"row {next_row} (line {line})"
+    except csv.Error:
+        raise csv.Error(where) from None
     return table
 
 
