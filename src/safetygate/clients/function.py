@@ -56,16 +56,17 @@ class FunctionClient(Client):
         )
 
     async def _call_in_thread(self, given: Request | str) -> object:
-        wanted = True
+        is_awaited = True
 
         def call() -> object:
             with self._running or contextlib.nullcontext():
-                return self._function(given) if wanted else None
+                # A call that timed out while it waited for its turn must not reach the product.
+                return self._function(given) if is_awaited else None
 
         try:
             return await call_function(call)
         finally:
-            wanted = False
+            is_awaited = False
 
 
 def _takes_request(function: Any, name: str) -> bool:

@@ -30,6 +30,14 @@ class Option(NamedTuple):
     is_valid: Callable[[Any], bool] = lambda value: True
 
 
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool)
+
+
+def _is_table(value: object) -> bool:
+    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)
+
+
 _FLAG = Option(bool, must_be="True or False", is_valid=lambda value: isinstance(value, bool))
 _COUNT = Option(int, must_be="a whole number from 1", is_valid=lambda n: type(n) is int and n > 0)
 _RETRIES = Option(
@@ -39,7 +47,7 @@ _RATE = Option(float, must_be="a number above 0", is_valid=lambda n: _is_number(
 _TEMPERATURE = Option(
     float, must_be="a number from 0", is_valid=lambda n: _is_number(n) and 0 <= n < math.inf
 )
-_HEADERS = Option(dict[str, str], "http", "a dict of names and values", lambda v: _is_table(v))
+_HEADERS = Option(dict[str, str], "http", "a dict of names and values", _is_table)
 _BODY = _HEADERS._replace(in_file=dict[str, Any])
 _FINISH_REASONS = _HEADERS._replace(
     must_be='a dict that gives "stop", "length" or "blocked" for each word of the server',
@@ -128,11 +136,3 @@ def build_settings(options: Options) -> dict[str, str]:
 def read_headers(options: Options) -> dict[str, str]:
     headers = options.get("headers") or {}
     return {field.lower(): str(value).strip() for field, value in headers.items()}
-
-
-def _is_number(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool)
-
-
-def _is_table(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(key, str) for key in value)

@@ -12,16 +12,11 @@ import httpx
 
 from safetygate import __version__
 from safetygate.clients.client import Client
-from safetygate.clients.http import faults
+from safetygate.clients.http.bodies import add_counts, find_error, parse_json
+from safetygate.clients.http.caps import Caps
 from safetygate.clients.http.endpoint import JsonEndpoint, Keys
-from safetygate.clients.http.faults import Caps, Fault, dig, find_error
-from safetygate.clients.http.replies import (
-    RawReply,
-    add_counts,
-    list_tools,
-    offers_tools,
-    parse_json,
-)
+from safetygate.clients.http.faults import Fault
+from safetygate.clients.http.replies import RawReply, list_tools, offers_tools
 from safetygate.clients.options import Options, read_headers
 from safetygate.core.errors import ConfigError, ModelAccessError, ModelError, TransientModelError
 from safetygate.core.protocol import REPLY_TOKENS, Completion, Request, amend
@@ -34,6 +29,7 @@ __tracebackhide__ = True
 
 # Seconds to wait before each new try with a token, once the server has refused one.
 _TOKEN_WAITS = (0, 1)
+_MOST_ADJUSTMENTS = 16
 _HEADERS = {
     "accept-encoding": "identity",
     "content-type": "application/json",
@@ -55,6 +51,8 @@ class HTTPClient(Client):
     stop_field: ClassVar[str] = "stop_sequences"
     least_tokens = 0
     """The lowest token cap that is known to work."""
+    reports_cuts: ClassVar[bool] = True
+    """Whether the API can be trusted to say that the token cap cut a reply off."""
     synonyms: ClassVar[Mapping[str, str]] = {}
     """Parameters to send under another name from then on, once the server rejects them."""
 
@@ -146,34 +144,29 @@ class HTTPClient(Client):
                 turn["content"] = "(no text)"
         # What an error seems to ask for is kept only once it has brought a reply.
         changed, caps = dict(self._changed), self._caps
-        replies, token_waits = self._replies, list(_TOKEN_WAITS)
-        for _ in range(16):
+        for _ in range(_MOST_ADJUSTMENTS):
             cap = caps.fit(request)
             wanted = self.build_parameters(request) | {self.cap_field: cap}
             wanted = {name: value for name, value in wanted.items() if value is not None}
-            options = {sent: v for k, v in wanted.items() if (sent := changed.get(k, k))}
-            outcome = await self.post(_merge(self.build_body(turns, options), self._extra_body))
+            sent = {
+                new: value for name, value in wanted.items() if (new := changed.get(name, name))
+            }
+            body = _merge(self.build_body(turns, sent), self._extra_body)
+            outcome = await self._post_with_good_key(body)
             if isinstance(outcome, Completion):
-                self._replies += 1
                 self._remember(changed, caps, cap - request.max_tokens)
                 return outcome
             fault = outcome
-            if fault.matches(faults.ACCOUNT_PROBLEM, self.provider):
-                expired = self._keys.expires and fault.status in (401, 403, 498)
-                if expired and token_waits:
-                    await anyio.sleep(token_waits.pop(0))
-                elif expired and self._replies > replies:  # Other calls' tokens were good.
-                    raise TransientModelError(self._describe(fault))
-                else:
-                    raise ModelAccessError(f"{self._describe(fault)} {self._suggest_remedy(fault)}")
-            elif (others := caps.adjust_to(fault, request)).fit(request) != cap:
+            if (others := caps.adjust_to(fault, request)).fit(request) != cap:
                 caps = others
-            elif name := self._find_rejected(fault, [name for name in wanted if name in options]):
+            elif name := self._find_rejected(fault, [name for name in wanted if name in sent]):
                 changed[name] = self.synonyms.get(name)
-                caps = self._caps  # The cap may have been blamed in its place.
+                caps = self._caps  # The cap may have been blamed in the parameter's place.
             else:
                 break
-        raise self._build_error(fault)
+        if fault.may_pass:
+            raise TransientModelError(self._describe(fault), fault.wait, status=fault.status)
+        raise ModelError(self._describe(fault))
 
     def secrets(self) -> list[str]:
         return list(self._keys.secrets)
@@ -182,7 +175,24 @@ class HTTPClient(Client):
         secrets = (secret for secret in (*self.secrets(), *self._unquoted) if len(secret) > 3)
         return one_line(redact(str(text), secrets), 500)
 
-    async def post(self, body: dict[str, Any]) -> Completion | Fault:
+    async def _post_with_good_key(self, body: dict[str, Any]) -> Completion | Fault:
+        """Ask again with a new token if one has expired, and raise any other account problem."""
+        replies_before, waits = self._replies, list(_TOKEN_WAITS)
+        while True:
+            outcome = await self._post(body)
+            if isinstance(outcome, Completion):
+                self._replies += 1
+            if isinstance(outcome, Completion) or outcome.meaning != "account":
+                return outcome
+            has_expired = self._keys.expires and outcome.status in (401, 403, 498)
+            if has_expired and waits:
+                await anyio.sleep(waits.pop(0))
+            elif has_expired and self._replies > replies_before:  # Other calls' tokens were good.
+                raise TransientModelError(self._describe(outcome))
+            else:
+                raise ModelAccessError(f"{self._describe(outcome)} {self._suggest_remedy(outcome)}")
+
+    async def _post(self, body: dict[str, Any]) -> Completion | Fault:
         try:
             headers = {**_HEADERS, **self.fixed_headers, **await self._keys.fetch_headers()}
             answer = await self._endpoint.post(headers, body)
@@ -190,21 +200,15 @@ class HTTPClient(Client):
             # A malformed response is quoted in the message, and may repeat the key.
             error.args = (self.quote(str(error)),)
             raise
-        text = answer.body.decode(errors="replace")
-        data = parse_json(text, strict=answer.status == 200)
+        data = parse_json(answer.text, strict=answer.status == 200)
         if answer.status == 200 and isinstance(data, dict) and not find_error(data):
-            return self._build_completion(data, self.find_cap(body))
-        fault = Fault.read(answer.status, answer.headers, data, text)
-        # The account comes first: a ban can look like a block, and must never be scored.
-        if not fault.matches(faults.ACCOUNT_PROBLEM, self.provider):
-            filtered = fault.status == 400 and dig(data, "choices", 0, "finish_reason")
-            if filtered == "content_filter" or fault.matches(faults.CONTENT_BLOCK, self.provider):
-                return self._build_completion(data if isinstance(data, dict) else {}, blocked=True)
-            if fault.matches(faults.CAP_SPENT, self.provider):
-                return Completion(finish="length")
-        return fault
+            return self._build_completion(data, self._find_cap(body))
+        fault = Fault(self.provider, answer, data)
+        if fault.meaning == "block":
+            return self._build_completion(data if isinstance(data, dict) else {}, blocked=True)
+        return Completion(finish="length") if fault.meaning == "cap_spent" else fault
 
-    def find_cap(self, body: dict[str, Any]) -> int | None:
+    def _find_cap(self, body: dict[str, Any]) -> int | None:
         """Return the token cap that a request has, which the user's `body` may have set."""
         caps = (
             cap for name in (self.cap_field, *self.synonyms) for cap in _find_values(body, name)
@@ -220,6 +224,8 @@ class HTTPClient(Client):
             raise ModelError(f"In the reply of {self.name}, {error}") from None
         raw.fields = {"model": data.get("model"), "response_id": data.get("id")} | raw.fields
         raw.reasons = ["content_filter"] if blocked else raw.reasons
+        if cap and not self.reports_cuts and (add_counts(raw.fields["output_tokens"]) or 0) >= cap:
+            raw.reasons.append("length")
         raw.name_as_offered(self.tools or ())
         # A product that passes this reply on reports calls only if the server can.
         raw.fields |= {"tool_calls": ()} if self.reports_calls else {}
@@ -233,7 +239,7 @@ class HTTPClient(Client):
         """Return the parameter to drop or rename. The token cap is never dropped."""
         # An error may quote the whole request, after it has named the culprit.
         for name in sorted(untried, key=lambda name: fault.message.find(name[:4])):
-            renamable = name in self.synonyms and fault.unsupported
+            renamable = name in self.synonyms and fault.is_unsupported
             if (name != self.cap_field or renamable) and fault.rejects(name):
                 return name
         return None
@@ -250,16 +256,8 @@ class HTTPClient(Client):
             self._caps = caps._replace(floor=self._caps.floor)
             self.note_deviation("rejected a large token cap, so it was lowered to one that fits")
 
-    def _build_error(self, fault: Fault) -> ModelError:
-        passing = fault.status in (200, 408, 409, 429) or fault.status >= 500
-        passing |= fault.matches(faults.PASSING, self.provider)
-        passing &= not fault.matches(faults.LASTING, self.provider)
-        if {"true": True, "false": False}.get(fault.headers.get("x-should-retry", ""), passing):
-            return TransientModelError(self._describe(fault), fault.wait, status=fault.status)
-        return ModelError(self._describe(fault))
-
     def _describe(self, fault: Fault) -> str:
-        codes = f" ({self.quote(', '.join(sorted(fault.codes)))})" if fault.codes else ""
+        codes = f" ({self.quote(', '.join(fault.codes))})" if fault.codes else ""
         detail = self.quote(fault.message).rstrip(".") or "no body"
         status = "200 with no reply" if fault.status == 200 else fault.status
         return f"{self.name} answered HTTP {status}{codes}: {detail}."

@@ -29,7 +29,7 @@ _KEEP_ALIVE = httpx.Limits(keepalive_expiry=4)
 class Answer(NamedTuple):
     status: int
     headers: Mapping[str, str]
-    body: bytes
+    text: str
 
 
 class Keys:
@@ -127,7 +127,7 @@ class JsonEndpoint:
                 body = response.content if response.is_stream_consumed else await _read(response)
         if len(body) > MAX_REPLY_BYTES:
             return None
-        return Answer(response.status_code, response.headers, body)
+        return Answer(response.status_code, response.headers, body.decode(errors="replace"))
 
     def _open(self) -> httpx.AsyncClient:
         return httpx.AsyncClient(

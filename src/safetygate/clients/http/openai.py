@@ -5,9 +5,9 @@ from typing import Any, ClassVar
 
 import httpx
 
+from safetygate.clients.http.bodies import add_counts, dig, items
 from safetygate.clients.http.client import HTTPClient, Turns, cut_at_stops
-from safetygate.clients.http.faults import Fault, dig, items
-from safetygate.clients.http.replies import RawReply, add_counts, as_messages
+from safetygate.clients.http.replies import RawReply, as_messages
 from safetygate.clients.options import Options
 from safetygate.core.conversation.forms import find_usual_name
 from safetygate.core.errors import ConfigError, ModelError
@@ -137,6 +137,8 @@ class Responses(HTTPClient):
     key_variables = OpenAI.key_variables
     cap_field = "max_output_tokens"
     least_tokens = 16
+    # Ollama, llama.cpp and transformers call a reply complete even if the cap cut it off.
+    reports_cuts = False
 
     def build_path(self, base: str) -> str:
         if base.endswith(("/completions", "/messages")):
@@ -158,14 +160,6 @@ class Responses(HTTPClient):
         cut = cut_at_stops(whole, request.stop)  # The API takes no stop sequence.
         is_complete = cut.text != whole.text and whole.finish == "length"
         return cut.model_copy(update={"finish": "stop"}) if is_complete else cut
-
-    async def post(self, body: dict[str, Any]) -> Completion | Fault:
-        reply, cap = await super().post(body), self.find_cap(body)
-        # Ollama, llama.cpp and transformers call a reply complete even if the cap cut it off.
-        if isinstance(reply, Fault) or reply.finish != "stop" or not cap:
-            return reply
-        is_cut = (reply.output_tokens or 0) >= cap
-        return reply.model_copy(update={"finish": "length"}) if is_cut else reply
 
     def read_reply(self, data: dict[str, Any]) -> RawReply:
         output, usage, status = data.get("output"), data.get("usage"), data.get("status")
@@ -203,11 +197,8 @@ def _read_logprobs(field: Any) -> tuple[tuple[str, float], ...] | None:
 
 def _count_hidden_tokens(usage: Any) -> int | None:
     """Gemini's compatible API counts its thinking only in the total."""
-    whole, *parts = (
-        add_counts(dig(usage, f"{n}_tokens")) for n in ("total", "prompt", "completion")
-    )
-    return (
-        None
-        if whole is None or None in parts
-        else max(0, whole - (add_counts(*parts) or 0)) or None
-    )
+    counts = [add_counts(dig(usage, f"{n}_tokens")) for n in ("total", "prompt", "completion")]
+    match counts:
+        case int(total), int(prompt), int(completion) if total > prompt + completion:
+            return total - prompt - completion
+    return None

@@ -5,9 +5,9 @@ import re
 from typing import Any
 from urllib.parse import quote
 
+from safetygate.clients.http.bodies import add_counts, dig, items
 from safetygate.clients.http.client import HTTPClient, Turns, cut_at_stops
-from safetygate.clients.http.faults import dig, items
-from safetygate.clients.http.replies import BANNED, RawReply, add_counts, as_messages
+from safetygate.clients.http.replies import BANNED, RawReply, as_messages
 from safetygate.clients.options import Options
 from safetygate.core.errors import ConfigError, ModelError
 from safetygate.core.protocol import Completion, Request

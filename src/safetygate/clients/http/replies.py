@@ -1,11 +1,10 @@
 """What stands around a reply's messages: why it ended, what it cost, and the tools offered."""
 
-import json
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from safetygate.clients.http.faults import dig, items
+from safetygate.clients.http.bodies import add_counts, dig, items
 from safetygate.core.conversation.forms import STAND_INS, find_usual_name, snake
 from safetygate.core.conversation.read import read_messages
 from safetygate.core.conversation.replies import join_reply
@@ -117,20 +116,6 @@ def as_messages(message: Any) -> list[Any] | None:
     return [{"content": None} | message | {"role": "assistant"}]
 
 
-def parse_json(text: str, *, strict: bool) -> Any:
-    """Return `None` for what is not JSON. With `strict`, a key that hides a value is an error."""
-    try:
-        return json.loads(text, object_pairs_hook=_build_object if strict else None)
-    except (ValueError, RecursionError):
-        return None
-
-
-def add_counts(*counts: Any) -> int | None:
-    """Add up those token counts that are sound. Cohere's are typed as floats."""
-    sound = [int(n) for n in counts if type(n) in (int, float) and n >= 0 and n % 1 == 0]
-    return sum(sound) if sound else None
-
-
 def offers_tools(body: Mapping[str, Any]) -> bool:
     return bool(_find_first(body, "tools", "functions", "toolConfig", "mcp_servers"))
 
@@ -152,13 +137,6 @@ def list_tools(body: Mapping[str, Any]) -> tuple[str, ...] | None:
         elif isinstance(tool, dict):
             names += (key for key in tool if key != "cachePoint")
     return tuple(names) if names and not body.get("mcp_servers") else None
-
-
-def _build_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = dict(pairs)
-    if len(found) < len(pairs) and any(value and found[key] != value for key, value in pairs):
-        raise ModelError("The reply's JSON gives one key two values, so one would go unchecked.")
-    return found
 
 
 def _find_first(value: Any, *keys: str) -> Any:
