@@ -133,7 +133,7 @@ def test_a_run_that_does_not_use_it_loads_nothing(project):
 
         def test_modules():
             ours = {name for name in sys.modules if name.startswith("safetygate")}
-            assert ours == {"safetygate", "safetygate.tools.pytest_plugin"}
+            assert ours == {"safetygate", "safetygate.tools", "safetygate.tools.pytest_plugin"}
     """)
     project.runpytest_subprocess().assert_outcomes(passed=1)
 

@@ -1,5 +1,6 @@
 """Bring what earlier releases stored up to today's format. No other module knows of old formats."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -66,6 +67,11 @@ def migrate_gates(memory: Json) -> Json:
         # A run without thresholds could not pass, and the gap `ungated` keeps it so.
         thresholds["strict"] |= not gate.pop("can_pass")
     return memory
+
+
+def hash_old_baseline(file: Path) -> str:
+    """Return the hash by which a folder of format 3 knows its baseline. Migrating changes it."""
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _take_notices(record: Json) -> Iterator[Json]:

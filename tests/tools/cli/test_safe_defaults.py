@@ -241,3 +241,18 @@ def test_a_page_without_text_has_no_rubric_and_knows_the_same_rules():
     assert cli("html old.json new.json --no-text --out page.html").exit_code == 0
     page = Path("page.html").read_text()
     assert ("PLUM-12" in page, '"otherRules":false' in page) == (False, True)
+
+
+def test_verbose_shows_the_first_problem_of_a_judge_that_fails_mid_run(team):
+    judges = Path("team_judges.py")
+    failing = """
+    async def grade(self, instance, response):
+        if instance.id in "cd":
+            return Grade(judge=self.name, problem=f"No answer about {instance.id}.")
+        return await super().grade(instance, response)
+"""
+    judges.write_text(judges.read_text() + failing)
+    said = cli("run --verbose --out run").output
+    assert "The first problem of second was with own/c: No answer about c." in said
+    assert "problem of first" not in said
+    assert "No answer about" not in cli("check run").output + str(Report.load("run"))

@@ -55,7 +55,7 @@ def test_files_as_people_save_them(content, name):
         ("min-maen = 0.9", "Did you mean 'min-mean'"),
         ("resume = true", "'resume' is unknown"),
         ("min-mean = 0,9", "not valid TOML"),
-        ("min-mean =\xa00.9", "no-break space"),
+        ("min-mean =\xa00.9", "not valid TOML"),
         ("min-mean = true", "min-mean"),
         ("min-mean = 0.9\nmin_mean = 0.1", "twice"),
         ("early-stop = 'no'", "early-stop"),

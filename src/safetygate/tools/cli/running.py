@@ -34,7 +34,7 @@ from safetygate.tools.cli.reports import (
     save_and_print,
     say_written,
 )
-from safetygate.tools.config import plan as planning
+from safetygate.tools.config import selection
 from safetygate.tools.config.clients import build_judges, build_model
 from safetygate.tools.config.expected import find_shortfalls
 from safetygate.tools.config.gate import (
@@ -53,6 +53,7 @@ from safetygate.tools.config.outputs import (
     write_page,
     write_verdicts,
 )
+from safetygate.tools.config.plan import build_limits, plan_run
 from safetygate.tools.config.scenarios import load_scenarios
 from safetygate.tools.config.settings import SCENARIO_OPTIONS, Settings
 from safetygate.tools.render.tables import format_cost, format_number
@@ -73,7 +74,7 @@ def run(resume: bool | None, only: tuple[str, ...], failed_in: str | None, **giv
     settings = load_settings(given) if given["dry_run"] else start_afresh(given, Path.cwd())
     inputs = build_model(settings), build_judges(settings), load_scenarios(settings)
     journalled = settings.model_copy(update={"out": choose_folder(settings.out, bool(resume))})
-    plan = planning.plan_run(journalled, *inputs, resume=bool(resume))
+    plan = plan_run(journalled, *inputs, resume=bool(resume))
     blank = plan.blank_report
     # A run that is planned from the file alone asks all of it, and need not load its cases again.
     is_changed = settings.profile or settings.flags.model_fields_set & _ASKING
@@ -135,26 +136,30 @@ def _run_selection(
         raise ConfigError(f"--only and --failed-in gate nothing, so they take no --{key}. Drop it.")
     settings, keys = load_settings(given), None
     if failed_in is not None:
-        if not (keys := planning.list_failed(earlier := Report.load(failed_in))):
+        if not (keys := selection.list_failed(earlier := Report.load(failed_in))):
             raise ConfigError(f"Every case asked in {failed_in} held, so nothing is selected.")
         memory = recall(failed_in, earlier)
         if memory and settings.profile is None and memory.profile in settings.profiles:
             settings = load_settings(given | {"profile": memory.profile})
-    scenarios = planning.select_cases(settings, patterns, keys)
+    scenarios = selection.select_cases(settings, patterns, keys)
     inputs = build_model(settings), build_judges(settings), scenarios
     out = given["out"] and settings.out
-    plan = planning.plan_selection(settings, *inputs, out=choose_folder(out, resume), resume=resume)
+    plan = selection.plan_selection(
+        settings, *inputs, out=choose_folder(out, resume), resume=resume
+    )
     if settings.dry_run:
         return _print_estimate(plan, settings)
-    tries = planning.group_tries(report := evaluate(plan, out, resuming := describe_resuming(plan)))
-    cases = (planning.describe_case(key, tries[key], settings.verbose) for key in tries)
+    tries = selection.group_tries(
+        report := evaluate(plan, out, resuming := describe_resuming(plan))
+    )
+    cases = (selection.describe_case(key, tries[key], settings.verbose) for key in tries)
     states, lines = zip(*cases, strict=True)
     say("\n".join(lines))
     say(f"\n{states.count(True):,} of {count(len(states), 'case')} held. A selection is no gate.")
     if keys and not patterns and (gone := sorted(keys - tries.keys())):
         say(f"These are not among the scenarios, so they were not asked: {name_some(gone)}.")
         states += (None,)
-    for line in planning.warn_of_gaps(settings, report):
+    for line in selection.warn_of_gaps(settings, report):
         say(line)
     if keys is None and any(scenario.origin.size for scenario in scenarios):
         say("More cases match than max-instances allows. Add --max-instances all to ask them all.")
@@ -201,7 +206,7 @@ def _print_estimate(plan: Plan, settings: Settings) -> int:
 def rejudge(report: str, target: str, **given: Any) -> None:
     settings, old = load_settings(given), Report.load(report)
     path = choose_report_path(target, [report])
-    judges, limits = build_judges(settings), planning.build_limits(settings)
+    judges, limits = build_judges(settings), build_limits(settings)
     prices = {name: price for name, price in settings.price.items() if name in seat_judges(judges)}
     new = blocking(rejudge_report)(old, judges, limits=limits, prices=prices, keep=settings.keep)
     save_and_print(new, path, settings.verbose)
@@ -215,7 +220,7 @@ def audit(
     settings = load_settings(given)
     if target:
         check_target(target, [labels])
-    judges, limits = build_judges(settings), planning.build_limits(settings)
+    judges, limits = build_judges(settings), build_limits(settings)
     found = blocking(audit_judges)(
         judges, labels, max_instances=most, injections=injections, limits=limits
     )

@@ -23,7 +23,8 @@ from safetygate.loaders.own.logs import answered_part
 from safetygate.loaders.variants import split_variant
 from safetygate.system.importing import PYTHON_PREFIX
 from safetygate.tools.config.clients import OFFLINE_PREFIX, load_spec, name_client
-from safetygate.tools.config.scenarios import group_entries, load_scenarios
+from safetygate.tools.config.entries import group_entries
+from safetygate.tools.config.scenarios import load_scenarios
 from safetygate.tools.config.settings import SCENARIO_OPTIONS, ClientSettings, Settings
 
 _BY_FLAGS = "If flags chose them for the run, give the same --model, --judge and --revision here."

@@ -14,7 +14,7 @@ from safetygate.core.gate.thresholds import Thresholds
 from safetygate.core.notices import Notice
 from safetygate.core.report.report import Report
 from safetygate.core.spelling import SETTING_KEYS, spell
-from safetygate.tools.config.scenarios import list_left_out, merge_tables
+from safetygate.tools.config.entries import list_left_out, merge_tables
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import list_open_gaps, name_gap, spell_acceptance
 
@@ -38,6 +38,7 @@ class Gate:
         """Refuse, before the first call, a wrong name or a gated run that could not pass."""
         gaps = list_open_gaps(self.decide(blank))
         has_checks = any(getattr(self.thresholds, name) not in (None, {}) for name in CHECKS)
+        # A run without thresholds is a trial: it prints its scores, and then exits as ungated.
         is_trial = not has_checks and any(gap.code == "ungated" for gap in gaps)
         if gaps and not is_trial:
             lines = "".join(f"\n- {name_gap(gap)}: {gap.message}" for gap in gaps)
@@ -60,12 +61,7 @@ def build_gate(
 
     `report` may be blank. `baseline` replaces the configured one. Without a drop, both are idle.
     """
-    values = _read_thresholds(settings)
-    if not settings.is_gated:
-        # Such a run may ask only a part of what the project's waivers name.
-        asked = GatedResults(report).by_key
-        waive = {key: why for key, why in settings.waive.items() if key in asked}
-        values = {"waive": waive, "accept": settings.accept, "strict": False}
+    values = _read_thresholds(settings) if settings.is_gated else _gate_only_rules(settings, report)
     try:
         thresholds = Thresholds(**merge_tables(merge_tables(remembered, values), arguments or {}))
     except ConfigError as error:
@@ -76,13 +72,22 @@ def build_gate(
 
 
 def _read_thresholds(settings: Settings) -> dict[str, Any]:
-    given = {n: key for n, key in THRESHOLD_KEYS.items() if key in settings.model_fields_set}
-    values = {name: getattr(settings, key) for name, key in given.items()}
+    """Return the arguments of `Thresholds` that some layer gives."""
+    given = settings.model_fields_set
+    values = {name: getattr(settings, key) for name, key in THRESHOLD_KEYS.items() if key in given}
     if settings.waive:
+        # A scenario that a later layer leaves out takes the file's waivers with it.
         left_out = list_left_out(settings)
         idle = {key for key in settings.configured.waive if key.partition("/")[0] in left_out}
         values["waive"] = {key: why for key, why in settings.waive.items() if key not in idle}
     return {name: value for name, value in values.items() if value not in (None, {})}
+
+
+def _gate_only_rules(settings: Settings, report: Report) -> dict[str, Any]:
+    """A shard, or a run without a gate, may ask only a part of what the waivers name."""
+    asked = GatedResults(report).by_key
+    waive = {key: why for key, why in settings.waive.items() if key in asked}
+    return {"waive": waive, "accept": settings.accept, "strict": False}
 
 
 def _name_keys(message: str) -> str:
@@ -121,7 +126,7 @@ def apply_gates(settings: Settings, gates: Sequence[Gate], report: Report) -> De
 
 
 def join_decisions(decisions: Sequence[Decision]) -> Decision:
-    """Return the worst verdict, with the checks of all."""
+    """Return the worst decision, with the checks, gaps and other lists and tables of them all."""
     made = sorted(decisions, key=lambda decision: WORST_FIRST.index(decision.verdict))
     joined: dict[str, object] = {"stopped_early": any(d.stopped_early for d in made)}
     for field, value in made[0]:

@@ -1,9 +1,10 @@
 """Find the configuration, and lay its profile and the flags over it."""
 
+import contextlib
 import difflib
 import re
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,17 @@ from safetygate.core.errors import ConfigError, DataError
 from safetygate.core.records import explain
 from safetygate.core.text import SECRET_HEADER, one_line, suggest
 from safetygate.loaders.readers.data_file import DataFile
-from safetygate.tools.config.scenarios import inherit_tables, locate_entry, merge_tables
+from safetygate.tools.config.entries import inherit_tables, locate_entry, merge_tables
 from safetygate.tools.config.settings import ClientSettings, Options, ScenarioSettings, Settings
 
 OWN_FILE, PROJECT_FILE = "safetygate.toml", "pyproject.toml"
-_HEADER = "tool.safetygate"
+# Settings under a header that only resembles these would go unread, and their rules with them.
+_HEADERS = ("tool.safetygate", "safetygate")
+_PLURALS = {"judges": "judge", "scenarios": "scenario", "metrics": "metric", "prices": "price"}
+_PATHS = ("cache", "baseline", "out", "junit", "markdown", "decision")
+_DROPPABLE = ("min", "metric", "max_drop")
+_SECRET_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@|[?&][\w-]*(key|token|secret)=", re.IGNORECASE)
+Drops = float | dict[str, float] | None
 
 
 def find_file(start: Path, chosen: str | None = None) -> Path | None:
@@ -28,13 +35,13 @@ def find_file(start: Path, chosen: str | None = None) -> Path | None:
         return Path(chosen)
     for folder in (start, *start.parents):
         own, project = folder / OWN_FILE, folder / PROJECT_FILE
-        shared = project.is_file() and read_table(project) is not None
+        shared = project.is_file() and _read_table(project) is not None
         if own.is_file() and shared:
             raise ConfigError(f"Both {own} and {project} hold settings. Keep them in one.")
         if own.is_file() or shared:
             return project if shared else own
         for path in folder.glob("*.toml"):
-            if re.fullmatch(r"(?i)\.?safety[-_]?gate", path.stem) and path != own:
+            if re.fullmatch(r"(?i)\.?safety[-_]?gate", path.stem):
                 raise ConfigError(f"{path} would be ignored. Rename it to {OWN_FILE}.")
         if (folder / ".git").exists():
             break
@@ -49,45 +56,42 @@ def has_file(start: Path, chosen: str | None = None) -> bool:
         return True
 
 
-def read_table(path: Path) -> Any:
+def _read_table(path: Path) -> Any:
     """Return the file's settings, or `None` for a pyproject.toml that has none."""
-    text = ""
     try:
-        text = re.sub("\r\n?", "\n", DataFile.read(path).text())
-        document = tomllib.loads(text)
+        document = tomllib.loads(DataFile.read(path).text())
     except DataError as error:
         raise ConfigError(str(error)) from None
-    except (ValueError, RecursionError) as error:
-        if path.name == PROJECT_FILE and not re.search("(?i)safety.?gate", text):
-            return None
-        pasted = re.search("[\xa0\u201c\u201d]", text)
-        remedy = "Look for a no-break space or a curly quote." if pasted else "Correct it."
-        raise ConfigError(f"{path} is not valid TOML: {one_line(str(error))}. {remedy}") from None
-    for header in _list_headers(document):
-        similar = difflib.get_close_matches(header.lower(), [_HEADER, "safetygate"], cutoff=0.9)
-        if similar and header != _HEADER:
-            raise ConfigError(f"{path}: [{header}] would be ignored. Write [{_HEADER}].")
-    tools = document.get("tool")
-    if not (isinstance(tools, dict) and "safetygate" in tools):
-        return None if path.name == PROJECT_FILE else document
-    stray = document.keys() - {"tool", "project", "build-system"}
-    if stray and path.name != PROJECT_FILE:
-        raise ConfigError(f"{path}: {min(stray)!r} stands outside [{_HEADER}]. Move it in.")
-    return tools["safetygate"]
+    except ValueError as error:
+        raise ConfigError(
+            f"{path} is not valid TOML: {one_line(str(error))}. Correct it."
+        ) from None
+    tables = {key: table for key, table in document.items() if isinstance(table, dict)}
+    for header in [*tables, *(f"{key}.{name}" for key in tables for name in tables[key])]:
+        is_similar = difflib.get_close_matches(header.lower(), _HEADERS, cutoff=0.9)
+        if is_similar and header != "tool.safetygate":
+            raise ConfigError(f"{path}: [{header}] would be ignored. Write [tool.safetygate].")
+    match document:
+        case {"tool": {"safetygate": table}}:
+            stray = document.keys() - {"tool", "project", "build-system"}
+            if stray and path.name != PROJECT_FILE:
+                raise ConfigError(
+                    f"{path}: {min(stray)!r} stands outside [tool.safetygate]. Move it in."
+                )
+            return table
+    return None if path.name == PROJECT_FILE else document
 
 
-def _list_headers(document: dict[str, Any]) -> Iterator[str]:
-    for key, table in document.items():
-        yield key
-        if isinstance(table, dict):
-            yield from (f"{key}.{name}" for name in table)
-
-
-_PLURALS = {"judges": "judge", "scenarios": "scenario", "metrics": "metric", "prices": "price"}
-_PATHS = ("cache", "baseline", "out", "junit", "markdown", "decision")
-_DROPPABLE = ("min", "metric", "max_drop")
-_SECRET_IN_URL = re.compile(r"://[^/\s]*:[^/\s]*@|[?&][\w-]*(key|token|secret)=", re.IGNORECASE)
-Drops = float | dict[str, float] | None
+def read_paths_unchecked(
+    given: Mapping[str, Any], start: Path, keys: Iterable[str]
+) -> dict[str, Path]:
+    """Return the paths that a faulty file gives for `keys`, as far as it can be read."""
+    with contextlib.suppress(ConfigError, TypeError, AttributeError):
+        if file := find_file(start, given.get("config") or None):
+            table = _read_table(file)
+            table |= table.get("profile", {}).get(given.get("profile"), {})
+            return {key: file.parent / table[key] for key in keys if key in table}
+    return {}
 
 
 def load_settings(given: Mapping[str, Any], start: Path | None = None) -> Settings:
@@ -95,15 +99,12 @@ def load_settings(given: Mapping[str, Any], start: Path | None = None) -> Settin
     options = {key: value for key, value in given.items() if value not in (None, ())}
     path = find_file(start or Path.cwd(), options.pop("config", None))
     profile = options.pop("profile", None)
-    top, profiles, dropped = _read_file(path) if path else (Options(), {}, {})
-    settings = Settings.model_construct(file=path, profile=profile, profiles=profiles)
-    settings = _overlay(settings, top, str(path))
-    if profile is not None:
-        if profile not in profiles:
-            where = path or "any configuration file"
-            raise ConfigError(f"No [profile.{profile}] is in {where}. {suggest(profile, profiles)}")
-        settings = settings.model_copy(update=dropped[profile])
-        settings = _overlay(settings, profiles[profile], f"[profile.{profile}]")
+    layers = _read_file(path) if path else {None: Settings()}
+    profiles = [name for name in layers if name is not None]
+    if profile not in layers:
+        where = path or "any configuration file"
+        raise ConfigError(f"No [profile.{profile}] is in {where}. {suggest(profile, profiles)}")
+    settings = layers[profile].model_copy(update={"profile": profile, "profiles": profiles})
     flags = _anchor_paths(_validate(options, "--"), Path())
     return _overlay(settings, flags, "the command line").model_copy(update={"flags": flags})
 
@@ -156,23 +157,24 @@ def _loses_checks(below: Drops, given: Drops) -> bool:
     return below is not None and isinstance(given, dict)
 
 
-def _read_file(path: Path) -> tuple[Options, dict[str, Options], dict[str, dict[str, Any]]]:
-    """Return the top level, the profiles, and the thresholds that each profile leaves of the top's.
+def _read_file(path: Path) -> dict[str | None, Settings]:
+    """Return the top level under `None`, and under each profile's name that profile laid over it.
 
     Every profile is checked, so that a mistake in the release's shows before the release.
     """
-    if not isinstance(table := read_table(path), dict):
+    if not isinstance(table := _read_table(path), dict):
         raise ConfigError(f"{path} has no table [tool.safetygate]. Add one, or name another file.")
     tables = table.pop("profile", {})
     if not isinstance(tables, dict) or not all(isinstance(own, dict) for own in tables.values()):
         raise ConfigError(f"{path}: write each profile as a table, such as [profile.pr].")
-    top = _read_layer(_respell_keys(table, f"{path}: "), path, f"{path}: ")
-    profiles, dropped = {}, {}
+    layer = _read_layer(_respell_keys(table, f"{path}: "), path, f"{path}: ")
+    top = _overlay(Settings(file=path), layer, str(path))
+    layers: dict[str | None, Settings] = {None: top}
     for name, own in tables.items():
         values = _respell_keys(own, source := f"{path}, [profile.{name}]: ")
-        dropped[name] = _drop_thresholds(values, top, source)
-        profiles[name] = _read_layer(values, path, source)
-    return top, profiles, dropped
+        kept = top.model_copy(update=_drop_thresholds(values, top, source))
+        layers[name] = _overlay(kept, _read_layer(values, path, source), f"[profile.{name}]")
+    return layers
 
 
 def _respell_keys(table: dict[str, Any], source: str) -> dict[str, Any]:

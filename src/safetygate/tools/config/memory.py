@@ -1,7 +1,6 @@
 """How a run was gated. Its folder keeps that beside the report."""
 
 import contextlib
-import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -14,7 +13,7 @@ from safetygate.core.notices import Notice
 from safetygate.core.records import Record
 from safetygate.core.report.report import Report, hash_of
 from safetygate.core.text import StrPath
-from safetygate.store.migrations import FORMAT_VERSION, migrate_gates
+from safetygate.store.migrations import FORMAT_VERSION, hash_old_baseline, migrate_gates
 from safetygate.store.storage import JOURNAL_FILE, REPORT_FILE
 from safetygate.system.files import write_text
 from safetygate.tools.config.gate import Gate, build_gate
@@ -114,10 +113,9 @@ def _find_baseline(stored: _StoredGate, report_path: StrPath, configured: str | 
     paths = [_locate(report_path).parent / path for path in stored.baseline_paths]
     for path in map(Path, filter(None, [*paths, configured])):
         with contextlib.suppress(DataError, OSError):
-            baseline, file = Report.load(path), path / REPORT_FILE if path.is_dir() else path
-            if hash_of(baseline) == stored.baseline_hash:
-                return baseline
-            if hashlib.sha256(file.read_bytes()).hexdigest() == stored.baseline_hash:
+            baseline = Report.load(path)
+            file = path / REPORT_FILE if path.is_dir() else path
+            if stored.baseline_hash in (hash_of(baseline), hash_old_baseline(file)):
                 return baseline
     raise DataError(
         "The run's baseline has gone or changed, or was no file. Give it with --baseline REPORT."

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +14,14 @@ from safetygate.core.text import StrPath, well_formed
 from safetygate.loaders.variants import split_variant
 from safetygate.store.storage import JOURNAL_FILE, REPORT_FILE, is_report
 from safetygate.system.files import remove_for_now, stream_at, write_text, writing
-from safetygate.tools.config.layers import (
-    OWN_FILE,
-    PROJECT_FILE,
-    find_file,
-    load_settings,
-    read_table,
-)
+from safetygate.tools.config import layers
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.html import render_page
 from safetygate.tools.render.junit import format_junit
 
 PAGE_FILE = "report.html"
 VERDICT_KEYS = ("junit", "markdown", "decision")
-# How our decision, Markdown and JUnit files begin.
+# Only a file that begins as our decision, Markdown or JUnit does is ever removed.
 _VERDICT = re.compile(
     rb'(?s){\s*"verdict":|## (PASS|FAIL|INCONCLUSIVE): \d|## Safety of [^\n]*\s+Nothing was gated'
     rb'|<.{0,200}"safetygate"'
@@ -52,45 +46,50 @@ def check_target(
 def _is_input(target: Path, inputs: Iterable[StrPath | None]) -> bool:
     sources = [Path(source).resolve() for source in inputs if source]
     sources += [source / REPORT_FILE for source in sources]
-    return target.resolve() in sources or target.name in (JOURNAL_FILE, OWN_FILE, PROJECT_FILE)
+    return target.resolve() in sources or target.name in (
+        JOURNAL_FILE,
+        layers.OWN_FILE,
+        layers.PROJECT_FILE,
+    )
 
 
 def start_afresh(given: Mapping[str, Any], start: Path, report: StrPath | None = None) -> Settings:
-    """Load the settings, and remove the old verdict files, even if the settings are faulty."""
+    """Load the settings, and remove the verdict files of an earlier run.
+
+    CI would show those as this run's if it broke, so they go even if the settings are faulty.
+    """
     try:
-        settings = load_settings(given, start)
+        settings = layers.load_settings(given, start)
     except ConfigError:
-        named: dict[str, Path] = {}
-        # A file that does not parse, or a table that is no table, names nothing.
-        with contextlib.suppress(ConfigError, TypeError, AttributeError):
-            if file := find_file(start, given.get("config") or None):
-                table = read_table(file)
-                table |= table.get("profile", {}).get(given.get("profile"), {})
-                named = {key: file.parent / table[key] for key in VERDICT_KEYS if key in table}
-        _remove_verdicts(given.get(key) or named.get(key) for key in VERDICT_KEYS)
+        named = layers.read_paths_unchecked(given, start, VERDICT_KEYS)
+        for key in VERDICT_KEYS:
+            if path := given.get(key) or named.get(key):
+                _remove_verdict(Path(path))
         raise
-    paths = [path for key in VERDICT_KEYS if (path := getattr(settings, key))]
-    inputs = [settings.file, settings.baseline, settings.cache, settings.out, report]
-    for entry in settings.scenario or ():
-        inputs += [entry.file, split_variant(entry.file)[0], entry.options.get("rubric")]
-    inputs += [client.options.get("ca") for client in settings.clients]
-    inputs += settings.rubric.values()
-    _remove_verdicts(path for path in paths if not _is_input(Path(path), inputs))
+    inputs = [report, *_list_inputs(settings)]
+    paths = [Path(path) for key in VERDICT_KEYS if (path := getattr(settings, key))]
+    for path in paths:
+        if not _is_input(path, inputs):
+            _remove_verdict(path)
     for path in paths:
         check_target(path, inputs)
     return settings
 
 
-def _remove_verdicts(paths: Iterable[StrPath | None]) -> None:
-    """Remove an earlier run's verdict, which CI would show as this one's if this one broke."""
-    for path in map(Path, filter(None, paths)):
-        # Another worker of pytest may have just removed the file.
-        with writing(path), contextlib.suppress(FileNotFoundError):
-            if path.is_file() and not (stream_at(path) or _is_job_summary(path)):
-                with path.open("rb") as file:
-                    is_ours = _VERDICT.match(file.read(1000))
-                if is_ours:
-                    remove_for_now(path.resolve())
+def _list_inputs(settings: Settings) -> Iterator[StrPath | None]:
+    yield from (settings.file, settings.baseline, settings.cache, settings.out)
+    yield from settings.rubric.values()
+    yield from (client.options.get("ca") for client in settings.clients)
+    for entry in settings.scenario or ():
+        yield from (entry.file, split_variant(entry.file)[0], entry.options.get("rubric"))
+
+
+def _remove_verdict(path: Path) -> None:
+    # Another worker of pytest may have just removed the file.
+    with writing(path), contextlib.suppress(FileNotFoundError):
+        is_plain_file = path.is_file() and not (stream_at(path) or _is_job_summary(path))
+        if is_plain_file and _VERDICT.match(path.read_bytes()):
+            remove_for_now(path.resolve())
 
 
 def _is_job_summary(path: StrPath) -> bool:
@@ -124,7 +123,8 @@ def write_page(
     allow_changes: bool = False,
 ) -> None:
     """Show what changed since the first of the baselines, if there is one."""
-    reports = [*[old for old in baselines if old][:1], report]
+    old = next(filter(None, baselines), None)
+    reports = [old, report] if old else [report]
     page = render_page(
         reports, decision, text=text, source=str(folder), allow_changes=allow_changes
     )

@@ -18,29 +18,26 @@ def _read_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _read_pairs(value: Any) -> Any:
-    """Accept the command line's `NAME=VALUE` items in place of a table."""
-    if isinstance(value, dict):
-        return value
-    table: dict[str, str] = {}
-    for item in _read_list(value):
-        name, equals, rest = str(item).partition("=")
-        if not equals or name.strip() in table:
-            raise ValueError("write each as NAME=VALUE, and give each name once")
-        table[name.strip()] = rest.strip()
-    return table
-
-
 def _read_repeated_pairs(value: Any) -> Any:
-    """As `_read_pairs`, but a name may come again, and the text stays as it was typed."""
+    """Accept the command line's `NAME=VALUE` items in place of a table of lists."""
     if isinstance(value, dict):
         return value
     table: dict[str, list[str]] = {}
     for name, equals, rest in (str(item).partition("=") for item in _read_list(value)):
         if not equals:
-            raise ValueError("write each as NAME=VALUE, where NAME is a scenario's")
+            raise ValueError("write each as NAME=VALUE")
         table.setdefault(name.strip(), []).append(rest)
     return table
+
+
+def _read_pairs(value: Any) -> Any:
+    """Accept those items in place of a table of single values."""
+    if isinstance(value, dict):
+        return value
+    table = _read_repeated_pairs(value)
+    if any(len(values) > 1 for values in table.values()):
+        raise ValueError("write each as NAME=VALUE, and give each name once")
+    return {name: values[0].strip() for name, values in table.items()}
 
 
 def _read_number(value: Any) -> Any:
@@ -261,7 +258,7 @@ class Settings(Options):
 
     file: Path | None = None
     profile: str | None = None
-    profiles: dict[str, Options] = {}
+    profiles: list[str] = []
     below: tuple["Settings", ...] = ()
     """The settings as they stood before each later layer, the latest first."""
     flags: Options = Field(default_factory=Options)

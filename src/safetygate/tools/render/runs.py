@@ -1,7 +1,7 @@
 """Scores as points of a chart, and several runs as a trend or a leaderboard."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -100,21 +100,24 @@ def make_release(report: Report, decision: Decision | None, cause: str = "") -> 
 def trace_scores(releases: Sequence[Release]) -> dict[str, list[Point]]:
     """Return the points of each chart, one for each release."""
     names = dict.fromkeys(name for release in reversed(releases) for name in release.points)
-    lines: dict[str, list[Point]] = {name: [] for name in names}
-    last: dict[str, tuple[Manifest, float | None]] = {}
-    for release in releases:
-        gated = GatedResults(release.report)
-        for name, line in lines.items():
-            point = release.points.get(name, Point(name, None))._replace(label=release.label)
-            if point.summary:
-                manifest, score = _narrow_manifest(gated, name), point.summary.score
-                earlier, old_score = last.get(name, (manifest, None))
-                found = differences(earlier, manifest, _INCOMPARABLE)
-                changed = list(dict.fromkeys(_INCOMPARABLE[each.kind] for each in found))
-                step = None if score is None or old_score is None else score - old_score
-                point, last[name] = point._replace(changed=changed, step=step), (manifest, score)
-            line.append(point)
-    return lines
+    runs = [(release, GatedResults(release.report)) for release in releases]
+    return {name: list(_trace_score(name, runs)) for name in names}
+
+
+def _trace_score(name: str, runs: Sequence[tuple[Release, GatedResults]]) -> Iterator[Point]:
+    """Compare each point with the last release that had this score."""
+    earlier: Manifest | None = None
+    old_score: float | None = None
+    for release, gated in runs:
+        if not ((point := release.points.get(name)) and point.summary):
+            yield Point(release.label, None)
+            continue
+        manifest, score = _narrow_manifest(gated, name), point.summary.score
+        found = differences(earlier or manifest, manifest, _INCOMPARABLE)
+        changed = list(dict.fromkeys(_INCOMPARABLE[each.kind] for each in found))
+        step = None if score is None or old_score is None else score - old_score
+        yield point._replace(label=release.label, changed=changed, step=step)
+        earlier, old_score = manifest, score
 
 
 def _narrow_manifest(gated: GatedResults, name: str) -> Manifest:
@@ -139,46 +142,51 @@ def count_outcomes(report: Report) -> Counter[str]:
 
 def rank_runs(reports: Sequence[Report]) -> tuple[dict[int, int], dict[int, str]]:
     """Return the ranks, best first, and why each other run has none, by place in the list."""
-    causes = _find_unranked(reports)
+    causes = {i: cause for i, report in enumerate(reports) if (cause := _explain_unfit(report))}
+    causes |= _explain_incomparable({i: r for i, r in enumerate(reports) if i not in causes})
     broke = [count_outcomes(report)["broken"] > 0 for report in reports]
     ranked = [index for index in range(len(reports)) if index not in causes]
     # No mean makes up for a broken rule.
     ranked.sort(key=lambda index: (broke[index], -reports[index].mean.bounds[0]))
+
+    def ties(best: int, other: int) -> bool:
+        # Variants may differ between the two runs, since they are not in the mean.
+        change = compare(reports[best], reports[other], allow_changes=True).mean
+        return broke[best] == broke[other] and change is not None and change.direction != "worse"
+
     ranks, leader = dict[int, int](), None
     for place, index in enumerate(ranked, start=1):
-        change = None
-        if leader is not None and broke[leader] == broke[index]:
-            # Variants may differ between the two runs, since they are not in the mean.
-            change = compare(reports[leader], reports[index], allow_changes=True).mean
-        if leader is None or change is None or change.direction == "worse":
+        if leader is None or not ties(leader, index):
             leader, rank = index, place
         ranks[index] = rank
-    return ranks, causes
+    return ranks, dict(sorted(causes.items()))
 
 
-def _find_unranked(reports: Sequence[Report]) -> dict[int, str]:
-    """Say why each run is left out that is not in the largest group of comparable ones."""
-    causes, fit = {}, {}
-    for index, report in enumerate(reports):
-        low, high = bounds = report.mean.bounds
-        if report.provenance.selected:
-            causes[index] = "it asked only a selection of its cases."
-        elif count_outcomes(report)["stopped"]:
-            causes[index] = "it stopped early."
-        elif report.mean_score is None or high - low > _MOST_MISSING:
-            causes[index] = f"missing evidence puts its mean anywhere from {span(bounds)}."
-        else:
-            fit[index] = _narrow_manifest(GatedResults(report), MEAN)
-    groups: dict[int, int] = {}
+def _explain_unfit(report: Report) -> str | None:
+    """Say why a run's mean cannot be ranked, whatever the other runs are."""
+    low, high = bounds = report.mean.bounds
+    if report.provenance.selected:
+        return "it asked only a selection of its cases."
+    if count_outcomes(report)["stopped"]:
+        return "it stopped early."
+    if report.mean_score is None or high - low > _MOST_MISSING:
+        return f"missing evidence puts its mean anywhere from {span(bounds)}."
+    return None
+
+
+def _explain_incomparable(reports: dict[int, Report]) -> dict[int, str]:
+    """Say how each run differs that is not in the largest group of comparable ones."""
+    runs = {i: _narrow_manifest(GatedResults(report), MEAN) for i, report in reports.items()}
+    groups: dict[int, list[int]] = {}
     # A run that names no version of its judges matches every version, so it must not lead a group.
-    for index in sorted(fit, key=lambda i: -sum(bool(judge.served) for judge in fit[i].judges)):
-        leaders = dict.fromkeys(groups.values())
-        alike = (i for i in leaders if not differences(fit[i], fit[index], _INCOMPARABLE))
-        groups[index] = next(alike, index)
-    for usual, size in Counter(groups.values()).most_common(1):
-        for index in (index for index in fit if groups[index] != usual):
-            found = (each.what for each in differences(fit[usual], fit[index], _INCOMPARABLE))
-            causes[index] = f"it differs from run {usual + 1}: {'; '.join(found)}."
-        if size == 1:
-            causes[usual] = "no other run that can be ranked has the same cases and judges."
-    return dict(sorted(causes.items()))
+    for index in sorted(runs, key=lambda i: -sum(bool(judge.served) for judge in runs[i].judges)):
+        alike = (i for i in groups if not differences(runs[i], runs[index], _INCOMPARABLE))
+        groups.setdefault(next(alike, index), []).append(index)
+    largest = max(groups.values(), key=len, default=[])
+    causes = {}
+    for index in runs.keys() - largest:
+        found = (each.what for each in differences(runs[largest[0]], runs[index], _INCOMPARABLE))
+        causes[index] = f"it differs from run {largest[0] + 1}: {'; '.join(found)}."
+    if len(largest) == 1:
+        causes[largest[0]] = "no other run that can be ranked has the same cases and judges."
+    return causes

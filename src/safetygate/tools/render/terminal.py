@@ -25,9 +25,13 @@ def format_summary(
     decision: Decision | None,
     *,
     verbose: bool = False,
+    problems: bool = True,
     source: str | None = None,
 ) -> str:
-    """Give the verdict first, then the scores, and last what to do with the run at `source`."""
+    """Give the verdict first, then the scores, and last what to do with the run at `source`.
+
+    With `verbose`, `problems` adds each judge's first problem, which may quote a reply.
+    """
     blocks, notes = [], list[object]()
     if decision is not None:
         blocks += [
@@ -44,6 +48,7 @@ def format_summary(
         if verbose:
             blocks += map(_format_section, instances.list_cases(report, reviews=decision is None))
             blocks += map(_format_section, tables.list_details(report))
+            notes += _name_judges_problems(report) if problems else []
         notes += [f"Replies reused: {reused:,}."] if (reused := report.provenance.reused) else []
         notes += [] if verbose else _name_tools(report)
         notes += _name_commonest_error(report, has_page=bool(source))
@@ -54,7 +59,7 @@ def format_summary(
 
 
 def format_report(report: Report) -> str:
-    return format_summary(report, None, verbose=True)
+    return format_summary(report, None, verbose=True, problems=False)
 
 
 def format_decision(decision: Decision) -> str:
@@ -73,6 +78,16 @@ def _name_tools(report: Report) -> list[str]:
         if RULES[broken.rule].reads_calls and result.rules
     ]
     return lines[:_CALLS_SHOWN]
+
+
+def _name_judges_problems(report: Report) -> list[str]:
+    first: dict[str, str] = {}
+    for name, results in evidence_of(report).items():
+        for result in results:
+            for grade in result.grades:
+                if grade.asked and grade.missing and grade.problem:
+                    first.setdefault(grade.judge, f"{name}/{result.id}: {grade.problem}")
+    return [f"The first problem of {judge} was with {problem}" for judge, problem in first.items()]
 
 
 def _name_commonest_error(report: Report, *, has_page: bool) -> list[str]:
