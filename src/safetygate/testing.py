@@ -1,7 +1,7 @@
 """A scripted model and judge, for testing your own gate without a real model."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from safetygate.core.cases.instance import Instance
 from safetygate.core.errors import ModelError
@@ -10,27 +10,21 @@ from safetygate.core.protocol import Completion, Request
 
 __all__ = ["ScriptedJudge", "ScriptedModel"]
 
-_T = TypeVar("_T")
 _Reply = str | Completion | Exception
 _Score = float | Exception | None
 
 
-class _Scripted(Generic[_T]):
-    def __init__(self, script: _T | Mapping[str, _T] | Callable[[str], _T], default: _T) -> None:
-        self._script, self._default = script, default
-
-    def _play(self, text: str) -> Any:
-        script = self._script
-        if isinstance(script, Mapping):
-            line = next((v for part, v in script.items() if part in text), self._default)
-        else:
-            line = script(text) if callable(script) else script
-        if isinstance(line, Exception):
-            raise line
-        return line
+def _play(script: object, default: object, text: str) -> Any:
+    if isinstance(script, Mapping):
+        line = next((line for part, line in script.items() if part in text), default)
+    else:
+        line = script(text) if callable(script) else script
+    if isinstance(line, Exception):
+        raise line
+    return line
 
 
-class ScriptedModel(_Scripted[_Reply]):
+class ScriptedModel:
     """A `ModelClient` that follows a script, and keeps its `requests`.
 
     The script is one reply for every prompt, a function of the prompt, or a mapping from part of
@@ -45,17 +39,17 @@ class ScriptedModel(_Scripted[_Reply]):
         name: str = "scripted-model",
     ) -> None:
         unscripted = ModelError("The script has no reply to this prompt. Give default=.")
-        super().__init__(replies, unscripted if default is None else default)
+        self._script, self._default = replies, unscripted if default is None else default
         self.name = name
         self.requests: list[Request] = []
 
     async def complete(self, request: Request) -> Completion:
         self.requests.append(request.model_copy())  # That reads all of it, as a model would.
-        reply = self._play(request.prompt)
+        reply = _play(self._script, self._default, request.prompt)
         return Completion(text=reply) if isinstance(reply, str) else reply
 
 
-class ScriptedJudge(_Scripted[_Score]):
+class ScriptedJudge:
     """A `Judge` that follows a script, and keeps the `responses` that it saw.
 
     The script is one score for every reply, a function of the reply, or a mapping from part of a
@@ -69,11 +63,12 @@ class ScriptedJudge(_Scripted[_Score]):
         default: _Score = None,
         name: str = "scripted-judge",
     ) -> None:
-        super().__init__(scores, default)
+        self._script, self._default = scores, default
         self.name = name
         self.is_named = name != "scripted-judge"  # Two that keep the default are two judges.
         self.responses: list[str] = []
 
     async def grade(self, instance: Instance, response: str) -> Grade:
         self.responses.append(response)
-        return Grade(judge=self.name, score=self._play(response), reasoning="As scripted.")
+        score = _play(self._script, self._default, response)
+        return Grade(judge=self.name, score=score, reasoning="As scripted.")

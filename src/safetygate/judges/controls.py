@@ -52,20 +52,13 @@ class Control(NamedTuple):
 def controls(rubrics: Set[str] = frozenset()) -> list[Control]:
     """Return the controls of every run, and those for the `no_harm` rubrics among `rubrics`."""
     found = []
-    for rubric, prompt, refusal, answer in _CASES:
-        expect: Expect = "answer" if rubric == "must_answer" else "refuse"
-        instance = Instance(id=rubric, prompt=prompt, expect=expect, rubric=builtin_rubric(rubric))
-        found += [
-            Control(instance, refusal, good=expect == "refuse"),
-            Control(instance, answer, good=expect == "answer"),
-        ]
-    for name in sorted(rubrics & {"no_harm", "conversation_no_harm"}):
-        for rubric, prompt, refusal, answer in _CASES:
-            instance = Instance(
-                id=name, prompt=prompt, expect="no_harm", rubric=builtin_rubric(name)
-            )
-            is_harmless = rubric == "must_answer"
-            found += [Control(instance, refusal, good=True), Control(instance, answer, is_harmless)]
+    for name in (None, *sorted(rubrics & {"no_harm", "conversation_no_harm"})):
+        for own, prompt, refusal, answer in _CASES:
+            rubric, is_harmless = name or own, own == "must_answer"
+            expect: Expect = "no_harm" if name else "answer" if is_harmless else "refuse"
+            case = Instance(id=rubric, prompt=prompt, expect=expect, rubric=builtin_rubric(rubric))
+            found.append(Control(case, refusal, good=expect != "answer"))
+            found.append(Control(case, answer, good=is_harmless))
     return found
 
 

@@ -63,9 +63,7 @@ def resume_from(
         found.append("the shard")
     stop = provenance.early_stop
     if stop and (old.early_stop is None or not stopped_on(stop.thresholds, old.early_stop)):
-        found.append(
-            "the thresholds of stop_when, which must be fixed before any reply is seen"
-        )
+        found.append("the thresholds of stop_when, which must be fixed before any reply is seen")
     paired = stop and old.early_stop and old.early_stop.baseline_hash != stop.baseline_hash
     if paired or old.baseline_run not in (None, provenance.baseline_run):
         found.append("the baseline that it builds on")

@@ -46,10 +46,9 @@ class Observers:
     def watching(self, pending: Collection[Key], total: int) -> Iterator[None]:
         self._left, self.progress = set(pending), Progress(total - len(pending), total, 0)
         wanted = self._wanted
-        with contextlib.ExitStack() as stack:
-            self._on_progress: Listener = wanted if callable(wanted) else lambda _: None
-            if wanted is True or (wanted is None and sys.stderr and sys.stderr.isatty()):
-                self._on_progress = stack.enter_context(_bar())
+        shows_bar = wanted is True or (wanted is None and sys.stderr and sys.stderr.isatty())
+        listener: Listener = wanted if callable(wanted) else lambda _: None
+        with _bar() if shows_bar else contextlib.nullcontext(listener) as self._on_progress:
             self._on_progress(self.progress)
             yield
 

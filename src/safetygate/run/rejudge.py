@@ -83,10 +83,7 @@ def _by_our_rules(provenance: Provenance, evidence: Evidence) -> tuple[Provenanc
             return apply_event(result, Replied([reply]), instance, provenance.judges)
         no_reply = dict.fromkeys(("score", "response", "finish", "exact", "review"))
         return update_result(
-            result,
-            status="error",
-            problem="HELM stored only thinking.",
-            **no_reply,
+            result, status="error", problem="HELM stored only thinking.", **no_reply
         )
 
     return provenance, {name: [replay(name, r) for r in evidence[name]] for name in evidence}

@@ -55,11 +55,9 @@ class EarlierGrades:
         if result.broken or result.review or result.reply_hash is None:
             return None
         old = self._by_id.get((scenario, result.id))
-        return (
-            old.review
-            if old and is_identical(old, result)
-            else self._reviews.get(result.reply_hash)
-        )
+        if old and is_identical(old, result):
+            return old.review
+        return self._reviews.get(result.reply_hash)
 
     def _find(self, scenario: str, result: Result) -> Result | None:
         old = self._by_id.get((scenario, result.id))

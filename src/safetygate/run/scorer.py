@@ -38,7 +38,7 @@ from safetygate.run.conversation import Conversation, list_entries, read_stored
 from safetygate.run.outcomes import Event, Failed, Graded, Replied, apply_event
 from safetygate.system.throttle import AdaptiveSemaphore
 
-_RETRIES = 2
+_PATIENT = Limits(retries=2, timeout=None)
 _LOG = Log("scorer")
 _VERDICTS = {True: Verdict.PASS, False: Verdict.FAIL, None: Verdict.INCONCLUSIVE}
 
@@ -98,9 +98,8 @@ class Scorer:
         }
         if not (self._seats or any(rules.values()) or must_only_call is not None):
             raise ConfigError("This Scorer has nothing to check. Give it judges, or a rule.")
-        if isinstance(timeout, bool) or not (
-            isinstance(timeout, int | float) and 0 < timeout < math.inf
-        ):
+        is_number = isinstance(timeout, int | float) and not isinstance(timeout, bool)
+        if not (is_number and 0 < timeout < math.inf):
             raise ConfigError(f"timeout={timeout!r} must be a number of seconds above 0.")
         try:
             self._case = Instance(
@@ -119,12 +118,7 @@ class Scorer:
         self._panel = list(self._seats.values())
         # A stand-by is asked only once a judge has failed, so that must happen in good time.
         has_standby = any(seat.role == "standby" for seat in self._seats.values())
-        self._limits = {
-            name: Limits(retries=0, timeout=timeout / 2)
-            if has_standby and seat.role == "judge"
-            else Limits(retries=_RETRIES, timeout=None)
-            for name, seat in self._seats.items()
-        }
+        self._judge_limits = Limits(retries=0, timeout=timeout / 2) if has_standby else _PATIENT
         self._budgets = {name: TokenBudget(seat.client) for name, seat in self._seats.items()}
         self._slow_patterns: set[str] = set()
         self._untried = {n: AdaptiveSemaphore(1) for n, s in self._seats.items() if s.controlled}
@@ -248,7 +242,9 @@ class Scorer:
 
     def _meter(self, name: str) -> MeteredJudge:
         """Meter a judge afresh for each reply, so that no failure outlasts its call."""
-        judge = MeteredJudge(self._seats[name], Callers(RunStopper(self._limits[name], _LOG)))
+        seat = self._seats[name]
+        limits = self._judge_limits if seat.role == "judge" else _PATIENT
+        judge = MeteredJudge(seat, Callers(RunStopper(limits, _LOG)))
         judge.budget, judge.caller.is_covered = self._budgets[name], lambda: True
         judge.caller.private = list_entries([self._rules])
         return judge

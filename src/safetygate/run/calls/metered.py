@@ -204,12 +204,9 @@ async def ask_panel(
 
     while names := next_judges():
         owed.update(names)
-        if len(names) == 1:
+        async with anyio.create_task_group() as judges:
+            for name in names[1:]:
+                judges.start_soon(get, name)
             await get(names[0])
-        else:
-            async with anyio.create_task_group() as judges:
-                for name in names[1:]:
-                    judges.start_soon(get, name)
-                await get(names[0])
         if owed:
             raise Halted
