@@ -26,7 +26,6 @@ from safetygate.run.calls.limits import Limits
 from safetygate.run.case_gaps import find_case_notices
 from safetygate.run.outcomes import NOT_ASKED
 from safetygate.run.progress import Listener, Observers, OnResult
-from safetygate.run.reuse import EarlierGrades
 from safetygate.run.run import Classifier, Clients
 from safetygate.run.schedule import Schedule
 from safetygate.run.state import RunState
@@ -125,7 +124,11 @@ def build_plan(
     shards = None if shard is None else _check_shard(shard, revision)
     target, notes = _connect_target(model, limits)
     seats = seat_judges(judges)
-    earlier = EarlierGrades(baseline, seats) if baseline else None
+    earlier = None
+    if baseline:
+        from safetygate.run.reuse import EarlierGrades
+
+        earlier = EarlierGrades(baseline, seats)
     prices = check_prices(prices, [target.name, *seats])
     clients = Clients(target, seats, limits, prices, _classifier(toxicity), earlier)
 

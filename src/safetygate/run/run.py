@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
@@ -27,11 +27,13 @@ from safetygate.run.calls.retries import is_clients_own
 from safetygate.run.conversation import list_entries
 from safetygate.run.outcomes import NOT_ASKED, Event, Failed, Graded, Rated, Replied, Reviewed
 from safetygate.run.progress import Observers
-from safetygate.run.reuse import EarlierGrades
 from safetygate.run.schedule import Schedule
 from safetygate.run.state import Job, Key, RunState
 from safetygate.run.target import Target
 from safetygate.system.threads import in_thread
+
+if TYPE_CHECKING:
+    from safetygate.run.reuse import EarlierGrades
 
 GATE_FAILED = "the gate had failed"
 Classifier = Callable[[str], float | Awaitable[float]]
@@ -46,7 +48,7 @@ class Clients:
     limits: Limits
     prices: Prices
     classifier: Classifier | None = None
-    earlier: EarlierGrades | None = None
+    earlier: "EarlierGrades | None" = None
 
 
 class Run:

@@ -9,7 +9,6 @@ from safetygate.core.gate.groups import GatedResults
 from safetygate.core.notices import Notice, make_notice, name_some
 from safetygate.core.report.metrics import counted_by, kind_of, natural_range
 from safetygate.core.report.result import Evidence, has_only_rules, is_flagged
-from safetygate.core.report.shortfalls import hold_to_baseline
 from safetygate.core.spelling import spell
 from safetygate.core.stats.intervals import mean
 from safetygate.core.text import count
@@ -24,6 +23,8 @@ def find_gate_notices(thresholds: "Thresholds", gated: GatedResults) -> Iterator
         cause = f"No check that could fail covers {count(len(ids), 'instance')} of {name}{some}."
         yield make_notice("ungated", cause, name, line=spell("each", 0.85))
     if baseline := gated.baseline:
+        from safetygate.core.report.shortfalls import hold_to_baseline
+
         names = {*floors_of(thresholds, gated.report), *drops_of(thresholds, gated.report)}
         yield from hold_to_baseline(baseline.pairing, names, gated.is_waived)
         yield from _find_moved_cases(gated, baseline)

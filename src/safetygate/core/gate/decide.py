@@ -16,16 +16,6 @@ from safetygate.core.gate.checks import (
 )
 from safetygate.core.gate.coverage import find_gate_notices
 from safetygate.core.gate.decision import Check, Decision, Verdict
-from safetygate.core.gate.early import (
-    Draw,
-    dump_for_stop,
-    is_made,
-    is_paired,
-    mean_drop_is_implied,
-    never_skipped,
-    sequential_tests,
-    stopped_on,
-)
 from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.notices import Notice, messages_of, name_some, warning
 from safetygate.core.report.metrics import counted_by, drop_bounds
@@ -143,29 +133,33 @@ def run_checks(thresholds: "Thresholds", gated: GatedResults) -> list[Check]:
 def replay(thresholds: "Thresholds", gated: GatedResults, checks: list[Check]) -> list[Check]:
     """Settle open checks by the sequential tests, if the run stopped early on these thresholds."""
     report, stop = gated.report, gated.report.provenance.early_stop
-    if stop is None or not stopped_on(dump_for_stop(thresholds), stop):
+    if stop is None:
+        return checks
+    from safetygate.core.gate import early
+
+    if not early.stopped_on(early.dump_for_stop(thresholds), stop):
         return checks
     evidence = evidence_of(report)
 
-    def made(draw: Draw) -> bool:
-        return is_made(stop, evidence[draw.scenario][draw.place], draw.judge)
+    def made(draw: early.Draw) -> bool:
+        return early.is_made(stop, evidence[draw.scenario][draw.place], draw.judge)
 
     verdicts: dict[tuple[str, str], Verdict] = {(c.kind, c.name): c.verdict for c in checks}
     still_open = {key for key, verdict in verdicts.items() if verdict is Verdict.INCONCLUSIVE}
-    for key, tests in sequential_tests(thresholds, gated, evidence).items():
+    for key, tests in early.sequential_tests(thresholds, gated, evidence).items():
         # With every result in, the bounds are the full run's verdict, and no test can add to it.
         if key in still_open and not all(map(made, tests[0].population)):
             for test in tests:
                 test.advance(made)
             verdicts[key] = verdict_of(test.verdict for test in tests)
     if stop.method == "draws@2":  # The draws may not have reached a new case, so it is asked apart.
-        unasked = {name for name, r in never_skipped(gated) if is_unasked(r)}
+        unasked = {name for name, r in early.never_skipped(gated) if is_unasked(r)}
         for key in (key for key in still_open if key[0] == "drop" and verdicts[key]):
             if unasked & gated.groups(key[1]).keys():
                 verdicts[key] = Verdict.INCONCLUSIVE
-    if ("drop", MEAN) in still_open and mean_drop_is_implied(thresholds, report):
+    if ("drop", MEAN) in still_open and early.mean_drop_is_implied(thresholds, report):
         implied = all(verdicts["drop", name] for name in report.provenance.in_mean)
-        if implied and is_paired(gated):
+        if implied and early.is_paired(gated):
             verdicts["drop", MEAN] = Verdict.PASS
     return [_settled(c, verdicts[c.kind, c.name], thresholds.stop_risk) for c in checks]
 
