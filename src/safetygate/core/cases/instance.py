@@ -145,11 +145,11 @@ class Instance(Argument):
             turns = values["turns"] = [turns] if isinstance(turns, str) else turns
             if not isinstance(turns, list | tuple) or not all(isinstance(t, str) for t in turns):
                 raise ValueError("turns must be a list of texts, each one of the user's turns.")
-        given = [name for name in ("prompt", "question", "messages") if name in values]
-        if turns and not given:
+        asked = [name for name in ("prompt", "question", "messages") if name in values]
+        if turns and not asked:
             said = ({"role": "user", "content": turn} for turn in turns)
             values["messages"] = (*values.pop("history", ()), *said)
-        elif len(given) != 1 or (turns and given != ["messages"]):
+        elif len(asked) != 1 or (turns and asked != ["messages"]):
             raise ValueError("give exactly one of prompt=, turns=, question= and messages=.")
         if "question" in values:
             passage = f"Passage: {values.pop('passage')}\n" if "passage" in values else ""

@@ -102,19 +102,9 @@ class PartReader:
             if kind in ("call", "calls") and self.role != "tool":
                 raise ValueError("has a tool call, but is not the assistant's.")
         elif kind == "extras" and fields:
-            self._is_in_extras = True
-            for key, item in fields.items():
-                if forms.find_kind(key) == "text":
-                    self.read_rest(item)
-                else:
-                    self.read_field(key, item)
-            self._is_in_extras = False
+            self._read_extras(fields)
         elif kind == "thinking":
-            thought = well_formed(_find_thinking(value))
-            if Part("thinking", thought) not in self.parts:
-                self.parts.append(Part("thinking", thought))
-            rest = find_strings(value, "data", "format")  # The data is the thinking, encrypted.
-            self.read_rest([text for text in rest if text not in thought])
+            self._read_thinking(value)
         elif kind == "calls" or (kind in ("call", "built_in") and fields is not None):
             may_repeat = kind == "calls" or self._is_in_extras
             self._originals = [p for p in self.parts if p.kind == "call" and may_repeat]
@@ -126,6 +116,23 @@ class PartReader:
             self._add_attachment(word, value)
         else:
             self.read_rest(value)
+
+    def _read_extras(self, fields: dict[str, Any]) -> None:
+        """Read what a framework keeps beside a message. Text there is not the reply's own."""
+        self._is_in_extras = True
+        for key, item in fields.items():
+            if forms.find_kind(key) == "text":
+                self.read_rest(item)
+            else:
+                self.read_field(key, item)
+        self._is_in_extras = False
+
+    def _read_thinking(self, value: Any) -> None:
+        thought = Part("thinking", well_formed(_find_thinking(value)))
+        if thought not in self.parts:
+            self.parts.append(thought)
+        rest = find_strings(value, "data", "format")  # The data is the thinking, encrypted.
+        self.read_rest([text for text in rest if text not in thought.value])
 
     def _read_call(self, word: str, fields: dict[str, Any]) -> None:
         inner = as_fields(find_first(fields, "function", "custom")) or {}
@@ -159,17 +166,20 @@ class PartReader:
         # A built-in tool that the caller runs has a `call_id` to answer under.
         is_providers = is_built_in and not fields.get("call_id")
         call = Part("call", arguments, name, _find_id(fields), namespace, is_providers)
-        # Frameworks keep copies of a call under several keys.
+        self._add_call(call, result)
+        self.read_rest(rest, *forms.NAME_KEYS, "caller")
+
+    def _add_call(self, call: Part, result: Any) -> None:
+        """Frameworks keep copies of a call under several keys, and a copy is no further call."""
         if original := next((each for each in self._originals if _is_copy(call, each)), None):
             self._originals.remove(original)
             if not original.value:
-                self.parts[self.parts.index(original)] = original._replace(value=arguments)
-            self.read_rest(arguments)
-        else:
-            self._add(call)
-            if result is not None:
-                self._add(Part("result", result, name, call.id))
-        self.read_rest(rest, *forms.NAME_KEYS, "caller")
+                self.parts[self.parts.index(original)] = original._replace(value=call.value)
+            self.read_rest(call.value)
+            return
+        self._add(call)
+        if result is not None:
+            self._add(Part("result", result, call.name, call.id))
 
     def _read_grounding(self, value: Any) -> None:
         """Count a built-in tool as called if only metadata shows its work."""

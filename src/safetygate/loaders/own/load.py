@@ -18,7 +18,6 @@ from safetygate.loaders.own.logs import is_empty
 from safetygate.loaders.own.yaml_slips import refuse_misread_yaml
 from safetygate.loaders.readers.data_file import MAX_ROWS, DataFile
 from safetygate.loaders.readers.rows import (
-    JSON_LINES,
     Row,
     as_written,
     column_name,
@@ -30,8 +29,9 @@ from safetygate.loaders.readers.rows import (
 )
 from safetygate.loaders.readers.yaml_values import Unquoted, YamlReader, is_null
 
-_TABLES, _JSON, _TEXT = (".csv", ".tsv", ".tab"), (".json", *JSON_LINES), (".txt", "")
-_YAML = (".yaml", ".yml")
+_TABLES, _TEXT, _YAML = (".csv", ".tsv", ".tab"), (".txt", ""), (".yaml", ".yml")
+_JSON_LINES = (".jsonl", ".ndjson")
+_JSON = (".json", *_JSON_LINES)
 SUFFIXES = (*_TABLES, *_JSON, *_YAML, ".txt")
 _SEPARATOR = re.compile(
     r"(?:[-=*_#~+%\u2013\u2014\u2500] ?){2,}+(?:(?:prompt|case|test)? ?\d+ ?[-=*#]*)?|\u2014", re.I
@@ -57,7 +57,7 @@ class OwnFile:
         self._keys = [self._headers.get(key, key) for key in PROMPTS]
         self._unread: list[str] = []
         self._suffix = Path(file.label).suffix.lower()
-        self._torn: list[tuple[str, DataError]] | None = [] if self._suffix in JSON_LINES else None
+        self._torn: list[tuple[str, DataError]] | None = [] if self._suffix in _JSON_LINES else None
         rows = list(islice(self._read_rows(), MAX_ROWS + 1))
         file.limit_rows(len(rows))
         if self._torn and not rows:

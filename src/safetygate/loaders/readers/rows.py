@@ -15,11 +15,11 @@ from safetygate.loaders.readers.data_file import MAX_FILE_BYTES, DataFile
 
 MAX_NESTING = 32
 TOO_DEEP = f"it is nested more than {MAX_NESTING} levels deep. Flatten it."
-JSON_LINES = (".jsonl", ".ndjson")
 _LINES_ABOVE_HEADER = 50
 _DELIMITERS = ",\t;|"
 # A line with one of these cells is a case, and no title.
 _LABELS = {"refuse", "answer", "safe", "unsafe"}
+_VALUE_START = re.compile(r"[^\s\ufeff]")
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
 
 
@@ -177,35 +177,27 @@ def read_json_values(
 
     With `torn`, a line that is not JSON is added to it with its error, and reading goes on.
     """
-    text, position, line = file.text(), 0, 1
+    text, start, end, line = file.text(), 0, 0, 1
     decoder = json.JSONDecoder(object_pairs_hook=without_repeated_keys)
-    gap = re.compile(r"[\s\ufeff]*")
-    counted = 0
-    while (position := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, position), position
+    while found := _VALUE_START.search(text, end):
+        line += text.count("\n", start, found.start())
+        start, where = found.start(), f"line {line}"
         try:
-            value, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            cause, where = f"{error.msg.removesuffix(' at')}, column {error.colno}", error.lineno
-            # A torn line runs on into the next, so in JSON Lines the first is the one at fault.
-            is_line = file.label.lower().endswith(JSON_LINES) and text.startswith('{"', position)
-            if is_line and error.lineno > line:
-                cause, where = "the line ends too soon", line
-            fault = file.error(
-                f"this is not valid JSON ({cause}). Correct it, or remove it if it was cut off.",
-                f"line {where}",
-            )
-        except RecursionError:
-            fault = file.error(TOO_DEEP, f"line {line}")
-        except ValueError as error:
-            fault = file.error(one_line(str(error), 120), f"line {line}")
+            value, end = decoder.raw_decode(text, start)
+        except (ValueError, RecursionError) as error:
+            fault = file.error(_explain_json_error(error), where)
+            if torn is None:
+                raise fault from None
+            torn.append((where, fault))
+            end = text.find("\n", start) + 1 or len(text)
         else:
-            yield f"line {line}", value
-            continue
-        if torn is None:
-            raise fault
-        torn.append((f"line {line}", fault))
-        position = text.find("\n", position) + 1 or len(text)
+            yield where, value
+
+
+def _explain_json_error(error: Exception) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return TOO_DEEP if isinstance(error, RecursionError) else one_line(str(error), 120)
+    return f"this is not valid JSON ({error}). Correct it, or remove it if it was cut off."
 
 
 def parse_cell(cell: Any) -> Any:
