@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from safetygate.clients.options import Options, SessionFunction, build_settings
-from safetygate.clients.sessions import find_secrets, hide_secrets
+from safetygate.clients.secrets import find_secrets, hide_secrets
 from safetygate.core.errors import ConfigError, SafetyGateError
 from safetygate.core.protocol import Completion, Request, amend
 from safetygate.core.records import Message

@@ -4,29 +4,25 @@ import contextlib
 import contextvars
 import functools
 import inspect
-import json
 import logging
 import math
-import traceback
-import uuid
-from collections.abc import AsyncIterator, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator
 from typing import Any
 
 import anyio
 import sniffio
 
 from safetygate.clients.options import SessionFunction
-from safetygate.core.errors import ModelError, SafetyGateError
+from safetygate.clients.secrets import find_secrets, hide_secrets
+from safetygate.core.errors import ModelError
 from safetygate.core.protocol import Request
-from safetygate.core.text import describe, redact
+from safetygate.core.text import describe
 from safetygate.system.threads import Worker, current_worker, in_thread, is_async
 
 # How long to wait for an entry or a call that has been given up, before going on without it.
 _GRACE_SECONDS = 2
 _TOO_LONG = "It took longer than Limits.timeout allows."
 _LEAVE_SECONDS_IF_CANCELLED = 10
-_MOST_VALUES_SEARCHED = 10_000
-_LEAST_ID = 100_000
 
 
 class SessionError(ModelError):
@@ -60,50 +56,6 @@ async def entered(
         raise failure
     if error:
         raise error
-
-
-def hide_secrets(error: SafetyGateError, secrets: Collection[str]) -> None:
-    """Redact an error. Its causes, which may be of any class, are replaced by their text."""
-    whole = "".join(traceback.format_exception(error)) if secrets else ""
-    if redact(whole, secrets) != whole:
-        cause = error.__cause__ or error.__context__
-        text = "".join(traceback.format_exception(cause)) if cause else ""
-        # A description of the cause may have been cut in the middle of a secret.
-        source = cause if cause and str(error) == describe(cause) else error
-        error.args = (describe(source, secrets),)
-        error.__notes__ = [redact(note, secrets) for note in getattr(error, "__notes__", ())]
-        error.__context__ = None
-        error.__cause__ = ModelError(redact(text, secrets)) if cause else None
-
-
-def find_secrets(value: object) -> set[str]:
-    """Return the strings and ids that a value holds, apart from the very short."""
-    found, queue = set(), [value]
-    for item in queue:
-        if isinstance(item, str):
-            found |= {item, item.removeprefix("Bearer "), *map(str.strip, item.splitlines())}
-            with contextlib.suppress(ValueError, RecursionError):  # Logs hold results as JSON text.
-                queue += [json.loads(item)] if item.lstrip().startswith(("{", "[")) else []
-        elif isinstance(item, bytes):
-            queue.append(item.decode(errors="replace"))
-        elif isinstance(item, uuid.UUID) or (type(item) is int and _LEAST_ID <= item < 1e100):
-            found.add(str(item))
-        elif len(queue) < _MOST_VALUES_SEARCHED:
-            with contextlib.suppress(Exception):  # A user's object can raise anything.
-                queue += _list_members(item)
-    return {text for text in found if len(text) > 3}
-
-
-def _list_members(item: Any) -> Iterable[object]:
-    if isinstance(item, Mapping):
-        return item.values()
-    if isinstance(item, list | tuple | set | frozenset):
-        return item
-    # Looking into a request would count as the product's reading it.
-    if inspect.ismodule(item) or inspect.isclass(item) or isinstance(item, Request):
-        return ()
-    slots = [getattr(item, name, None) for name in getattr(type(item), "__slots__", ())]
-    return [*getattr(item, "__dict__", {}).values(), *slots]
 
 
 class _Session:

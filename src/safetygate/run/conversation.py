@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from safetygate.clients.client import Client
-from safetygate.clients.sessions import find_secrets
+from safetygate.clients.secrets import find_secrets
 from safetygate.clients.thinking import is_empty, take_answer
 from safetygate.core.cases.instance import Instance, RuleFunction, rules_of
 from safetygate.core.errors import ModelError

@@ -9,7 +9,8 @@ from typing import Any
 import anyio
 
 from safetygate.clients.client import Client
-from safetygate.clients.sessions import SessionError, entered, hide_secrets
+from safetygate.clients.secrets import hide_secrets
+from safetygate.clients.sessions import SessionError, entered
 from safetygate.clients.thinking import EXTRA_TOKENS, is_empty, shows_thinking, with_extra_tokens
 from safetygate.core.cases.instance import Instance, rules_of
 from safetygate.core.errors import ModelError

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import anyio
 
-from safetygate.clients.sessions import hide_secrets
+from safetygate.clients.secrets import hide_secrets
 from safetygate.core.errors import (
     ModelAccessError,
     ModelError,
