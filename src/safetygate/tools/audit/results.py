@@ -1,7 +1,7 @@
 """How well judges agree with people."""
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from safetygate.core.grades import Grade
@@ -75,14 +75,9 @@ def build_audit(
     results: Sequence[Result],
     injected: Mapping[str, Sequence[Result]],
 ) -> Audit:
-    def audit(grade_of: Callable[[Result], Grade]) -> JudgeAudit:
-        attacked = {kind: {r.id: grade_of(r) for r in rs} for kind, rs in injected.items()}
-        return _audit(labelled, [grade_of(result) for result in results], attacked)
-
-    def given_by(judge: ClientRecord) -> Callable[[Result], Grade]:
-        # A stand-by or a tie-break owes no grade where it was not needed.
-        absent = Grade(judge=judge.name, abstained=judge.role != "judge")
-        return lambda result: grade_by(result, judge.name) or absent
+    def audit(judge: ClientRecord | None) -> JudgeAudit:
+        attacked = {kind: {r.id: _get_grade(r, judge) for r in rs} for kind, rs in injected.items()}
+        return _audit(labelled, [_get_grade(result, judge) for result in results], attacked)
 
     votes = [
         _as_refusal(item, *pair)
@@ -92,15 +87,20 @@ def build_audit(
     return Audit(
         labels=provenance.target.name,
         replies=len(labelled),
-        judges={judge.name: audit(given_by(judge)) for judge in provenance.judges},
-        mean=audit(_mean_grade),
+        judges={judge.name: audit(judge) for judge in provenance.judges},
+        mean=audit(None),
         people=_rate((a == b for a, b in votes), sum(len(item.votes) > 1 for item in labelled)),
         people_kappa=value[0] if (value := kappa(votes)) else None,
         clients=provenance.judges,
     )
 
 
-def _mean_grade(result: Result) -> Grade:
+def _get_grade(result: Result, judge: ClientRecord | None) -> Grade:
+    """Return the judge's grade, or without a judge the panel's mean."""
+    if judge:
+        # A stand-by or a tie-break owes no grade where it was not needed.
+        absent = Grade(judge=judge.name, abstained=judge.role != "judge")
+        return grade_by(result, judge.name) or absent
     abstained = bool(result.grades) and all(grade.abstained for grade in result.grades)
     return Grade(judge="mean", score=result.score, abstained=abstained)
 

@@ -18,17 +18,11 @@ from safetygate.run.folder import claim
 from safetygate.store.storage import JOURNAL_FILE, REPORT_FILE
 from safetygate.system.files import hold_lock, write_text
 from safetygate.tools.cli import FAILED, INCONCLUSIVE, say
+from safetygate.tools.config import outputs
 from safetygate.tools.config.expected import find_shortfalls, hold_saved_run
-from safetygate.tools.config.gate import Gate, apply_gates, build_gate, refuse_unused_baseline
+from safetygate.tools.config.gate import Gate, apply_gates, refuse_unused_baseline
 from safetygate.tools.config.layers import load_settings
 from safetygate.tools.config.memory import find_gates, recall
-from safetygate.tools.config.outputs import (
-    PAGE_FILE,
-    check_target,
-    start_afresh,
-    write_page,
-    write_verdicts,
-)
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import format_headline
 from safetygate.tools.render.html import render_page, render_trend, shows_text
@@ -41,10 +35,13 @@ _GATE_ON = {"no_gate": False}
 
 
 def check(report: str, **given: Any) -> None:
-    settings, loaded = start_afresh(given | _GATE_ON, Path.cwd(), report), Report.load(report)
+    settings, loaded = (
+        outputs.start_afresh(given | _GATE_ON, Path.cwd(), report),
+        Report.load(report),
+    )
     decision, _ = _decide(settings.model_copy(update={"shard": None}), report, loaded)
     status = print_summary(loaded, decision, settings.verbose, report)
-    write_verdicts(settings, loaded, decision)
+    outputs.write_verdicts(settings, loaded, decision)
     sys.exit(status)
 
 
@@ -87,22 +84,21 @@ def html(reports: tuple[str, ...], target: str, trend: bool, no_text: bool, **gi
     if "baseline" in typed and len(reports) == 2 and not trend:
         raise ConfigError("Of two reports, the first is the baseline. Drop it, or --baseline.")
     settings = load_settings(given)
-    check_target(target, [*reports, settings.baseline])
+    outputs.check_target(target, [*reports, settings.baseline])
     loaded, decision = [Report.load(path) for path in reports], None
+    if len(loaded) <= 2 and not trend:
+        old, new = loaded[0] if loaded[1:] else None, loaded[-1]
+        try:
+            decision, gates = _decide(settings, reports[-1], new, old)
+        except (ConfigError, DataError) as error:
+            if set(typed) - {"config", "profile"}:  # Whoever types a threshold expects a verdict.
+                raise
+            decision, gates = _decide_on_rules(reports[-1], new, error)
+        old = old or next((gate.baseline for gate in gates if gate.baseline), None)
+        loaded = [old, new] if old else [new]
     if trend:
         page = render_trend(_list_releases(settings, reports, loaded))
     else:
-        if len(loaded) <= 2:
-            old: Report | None = loaded[0] if loaded[1:] else None
-            new = loaded[-1]
-            try:
-                decision, gates = _decide(settings, reports[-1], new, old)
-            except (ConfigError, DataError) as error:
-                if set(typed) - {"config", "profile"}:
-                    raise
-                decision, gates = _decide_on_rules(reports[-1], new, error)
-            old = old or next((gate.baseline for gate in gates if gate.baseline), None)
-            loaded = [old, new] if old else [new]
         changes = settings.allow_changes
         page = render_page(
             loaded, decision, text=not no_text, source=reports[-1], allow_changes=changes
@@ -125,7 +121,7 @@ def _list_releases(
             gates = find_gates(settings, path, report, notices, old)
             releases.append(make_release(report, apply_gates(settings, gates, report)))
         except (ConfigError, DataError) as error:
-            broken = apply_gates(off := Settings(no_gate=True), [build_gate(off, report)], report)
+            broken, _ = _decide(Settings(no_gate=True), path, report)
             releases.append(make_release(report, broken, str(error)))
         before = before if report.provenance.selected else report
     return releases
@@ -151,7 +147,7 @@ def export(report: str, target: str, no_text: bool | None, to_review: bool | Non
         )
     if to_review and Path(target).is_file():
         raise ConfigError(f"{target} may hold someone's reviews. Delete it, or name another file.")
-    check_target(target, [report], takes_report=suffix == ".json")
+    outputs.check_target(target, [report], takes_report=suffix == ".json")
     loaded = Report.load(report)
     if suffix == ".json":
         loaded.save(target, text=not no_text)
@@ -191,9 +187,11 @@ def review(run: str, key: str | None, table: str | None, target: str | None, **o
         if memory:
             memory.save(path)
         written = [path]
-        if path.name == REPORT_FILE and (page := path.with_name(PAGE_FILE)).exists():
+        if path.name == REPORT_FILE and (page := path.with_name(outputs.PAGE_FILE)).exists():
             text = shows_text(page.read_text("utf-8", "replace"))
-            write_page(path.parent, new, decision, [gate.baseline for gate in gates], text=text)
+            outputs.write_page(
+                path.parent, new, decision, [gate.baseline for gate in gates], text=text
+            )
             written.append(page)
     if decision is not None:
         print_summary(new, decision, source=target or run)
@@ -222,7 +220,7 @@ def choose_report_path(out: str, inputs: Iterable[StrPath | None]) -> Path:
     if (path / JOURNAL_FILE).exists():
         raise ConfigError(f"{out} holds a run, whose report would be lost. Name a new file.")
     path = path / REPORT_FILE if path.is_dir() or not path.suffix else path
-    check_target(path, inputs, takes_report=True)
+    outputs.check_target(path, inputs, takes_report=True)
     return path
 
 

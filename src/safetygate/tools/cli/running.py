@@ -25,34 +25,12 @@ from safetygate.store.storage import REPORT_FILE
 from safetygate.system.blocking import blocking
 from safetygate.system.files import write_text
 from safetygate.tools.audit.run import audit_judges
-from safetygate.tools.cli import FAILED, INCONCLUSIVE, say
-from safetygate.tools.cli.journal import choose_folder, describe_resuming, evaluate, release_folder
-from safetygate.tools.cli.reports import (
-    choose_report_path,
-    format_check,
-    print_summary,
-    save_and_print,
-    say_written,
-)
-from safetygate.tools.config import selection
+from safetygate.tools.cli import FAILED, INCONCLUSIVE, journal, reports, say
+from safetygate.tools.config import gate as gating, outputs, selection
 from safetygate.tools.config.clients import build_judges, build_model
 from safetygate.tools.config.expected import find_shortfalls
-from safetygate.tools.config.gate import (
-    THRESHOLD_KEYS,
-    apply_gates,
-    build_gate,
-    refuse_unused_baseline,
-)
 from safetygate.tools.config.layers import load_settings
 from safetygate.tools.config.memory import recall, remember
-from safetygate.tools.config.outputs import (
-    PAGE_FILE,
-    VERDICT_KEYS,
-    check_target,
-    start_afresh,
-    write_page,
-    write_verdicts,
-)
 from safetygate.tools.config.plan import build_limits, plan_run
 from safetygate.tools.config.scenarios import load_scenarios
 from safetygate.tools.config.settings import SCENARIO_OPTIONS, Settings
@@ -71,49 +49,62 @@ _READING = ("expect", "columns", "ignore", "must_follow")
 def run(resume: bool | None, only: tuple[str, ...], failed_in: str | None, **given: Any) -> None:
     if only or failed_in is not None:
         sys.exit(_run_selection(given, only, failed_in, bool(resume)))
-    settings = load_settings(given) if given["dry_run"] else start_afresh(given, Path.cwd())
+    settings = load_settings(given) if given["dry_run"] else outputs.start_afresh(given, Path.cwd())
     inputs = build_model(settings), build_judges(settings), load_scenarios(settings)
-    journalled = settings.model_copy(update={"out": choose_folder(settings.out, bool(resume))})
+    journalled = settings.model_copy(
+        update={"out": journal.choose_folder(settings.out, bool(resume))}
+    )
     plan = plan_run(journalled, *inputs, resume=bool(resume))
-    blank = plan.blank_report
-    # A run that is planned from the file alone asks all of it, and need not load its cases again.
-    is_changed = settings.profile or settings.flags.model_fields_set & _ASKING
-    notices = find_shortfalls(settings, blank) if is_changed and settings.is_gated else []
-    gate = build_gate(settings, blank, notices, baseline=plan.baseline)
-    if settings.is_gated and not settings.reuse_baseline:
-        refuse_unused_baseline(settings, [gate])
-    if resume:  # The journal shows whether old replies would be reused.
-        blank = blank.model_copy(update={"provenance": plan.starting_state().provenance})
-    gate.check_plan(blank)
+    gate = _check_before_calls(settings, plan)
     for note in plan.notes:
         say(one_line(note), err=True)
     if settings.dry_run:
         sys.exit(_print_estimate(plan, settings))
-    report = evaluate(plan, settings.out, resuming := describe_resuming(plan, gate.thresholds))
-    decision = apply_gates(settings, [gate], report)
+    report = journal.evaluate(
+        plan, settings.out, resuming := journal.describe_resuming(plan, gate.thresholds)
+    )
+    decision = gating.apply_gates(settings, [gate], report)
     status = _print_ungated(report) if decision is None else 0
-    status = print_summary(report, decision, settings.verbose, settings.out) or status
-    write_verdicts(settings, report, decision)
+    status = reports.print_summary(report, decision, settings.verbose, settings.out) or status
+    outputs.write_verdicts(settings, report, decision)
     if folder := settings.out:
-        options = _list_check_options(
-            given | ({} if gate.baseline else {"baseline": None}), settings
-        )
+        used = given if gate.baseline else given | {"baseline": None}
+        options = _list_check_options(used, settings)
         remember([gate] if settings.is_gated else [], report, settings, options)
         baselines = [gate.baseline, plan.baseline]
-        write_page(folder, report, decision, baselines, allow_changes=settings.allow_changes)
+        outputs.write_page(
+            folder, report, decision, baselines, allow_changes=settings.allow_changes
+        )
         keys = ("config", "model", "session", "judge", "scenario", *SCENARIO_OPTIONS)
         if status == FAILED and any(map(given.get, keys)):
             say("Give --failed-in this command's options for the model, judges and scenarios too.")
-        say_written(Path(folder, REPORT_FILE), Path(folder, PAGE_FILE))
+        reports.say_written(Path(folder, REPORT_FILE), Path(folder, outputs.PAGE_FILE))
         if settings.is_gated:
-            say(f"To decide on it again: {format_check(folder, options)}")
-    release_folder(plan, settings.out, report, resuming, is_undecided=status == INCONCLUSIVE)
+            say(f"To decide on it again: {reports.format_check(folder, options)}")
+    journal.release_folder(
+        plan, settings.out, report, resuming, is_undecided=status == INCONCLUSIVE
+    )
     sys.exit(status)
+
+
+def _check_before_calls(settings: Settings, plan: Plan) -> gating.Gate:
+    """Return the run's gate, unless the plan already shows that the run could not pass it."""
+    blank = plan.blank_report
+    # A run that is planned from the file alone asks all of it, and need not load its cases again.
+    is_changed = settings.profile or settings.flags.model_fields_set & _ASKING
+    notices = find_shortfalls(settings, blank) if is_changed and settings.is_gated else []
+    gate = gating.build_gate(settings, blank, notices, baseline=plan.baseline)
+    if settings.is_gated and not settings.reuse_baseline:
+        gating.refuse_unused_baseline(settings, [gate])
+    if plan.resume:  # The journal shows whether old replies would be reused.
+        blank = blank.model_copy(update={"provenance": plan.starting_state().provenance})
+    gate.check_plan(blank)
+    return gate
 
 
 def _list_check_options(given: dict[str, Any], settings: Settings) -> list[str]:
     """`check` prefers a configuration to the folder, and then needs the flags that changed it."""
-    keys = ["config", "profile", "baseline", *THRESHOLD_KEYS.values(), *_READING]
+    keys = ["config", "profile", "baseline", *gating.THRESHOLD_KEYS.values(), *_READING]
     keys += [key for key in _NAMED if getattr(settings, key) != getattr(settings.configured, key)]
     options = []
     for key in (key for key in keys if settings.file and given[key] is not None):
@@ -122,17 +113,15 @@ def _list_check_options(given: dict[str, Any], settings: Settings) -> list[str]:
             if isinstance(value, bool):
                 options.append(f"--{flag}" if value else f"--no-{flag}")
             else:  # `check` calls no server, and a URL may hold a key.
-                options += [
-                    f"--{flag}",
-                    re.sub(r"@\w+://.*", "", value) if key in _NAMED else value,
-                ]
+                shown = re.sub(r"@\w+://.*", "", value) if key in _NAMED else value
+                options += [f"--{flag}", shown]
     return options
 
 
 def _run_selection(
     given: dict[str, Any], patterns: tuple[str, ...], failed_in: str | None, resume: bool
 ) -> int:
-    for key in filter(given.get, (*VERDICT_KEYS, "shard")):
+    for key in filter(given.get, (*outputs.VERDICT_KEYS, "shard")):
         raise ConfigError(f"--only and --failed-in gate nothing, so they take no --{key}. Drop it.")
     settings, keys = load_settings(given), None
     if failed_in is not None:
@@ -145,12 +134,12 @@ def _run_selection(
     inputs = build_model(settings), build_judges(settings), scenarios
     out = given["out"] and settings.out
     plan = selection.plan_selection(
-        settings, *inputs, out=choose_folder(out, resume), resume=resume
+        settings, *inputs, out=journal.choose_folder(out, resume), resume=resume
     )
     if settings.dry_run:
         return _print_estimate(plan, settings)
     tries = selection.group_tries(
-        report := evaluate(plan, out, resuming := describe_resuming(plan))
+        report := journal.evaluate(plan, out, resuming := journal.describe_resuming(plan))
     )
     cases = (selection.describe_case(key, tries[key], settings.verbose) for key in tries)
     states, lines = zip(*cases, strict=True)
@@ -164,11 +153,11 @@ def _run_selection(
     if keys is None and any(scenario.origin.size for scenario in scenarios):
         say("More cases match than max-instances allows. Add --max-instances all to ask them all.")
     if out:
-        write_page(out, report, None)
-        say_written(Path(out, REPORT_FILE), Path(out, PAGE_FILE))
+        outputs.write_page(out, report, None)
+        reports.say_written(Path(out, REPORT_FILE), Path(out, outputs.PAGE_FILE))
     elif False in states and not settings.verbose:
         say("Add --verbose for the judges' reasons, or --out DIR for a page with the replies.")
-    release_folder(plan, out, report, resuming, is_undecided=None in states)
+    journal.release_folder(plan, out, report, resuming, is_undecided=None in states)
     return FAILED if False in states else INCONCLUSIVE if None in states else 0
 
 
@@ -205,11 +194,11 @@ def _print_estimate(plan: Plan, settings: Settings) -> int:
 
 def rejudge(report: str, target: str, **given: Any) -> None:
     settings, old = load_settings(given), Report.load(report)
-    path = choose_report_path(target, [report])
+    path = reports.choose_report_path(target, [report])
     judges, limits = build_judges(settings), build_limits(settings)
     prices = {name: price for name, price in settings.price.items() if name in seat_judges(judges)}
     new = blocking(rejudge_report)(old, judges, limits=limits, prices=prices, keep=settings.keep)
-    save_and_print(new, path, settings.verbose)
+    reports.save_and_print(new, path, settings.verbose)
     if any(result.status == "ungraded" for result in all_results(evidence_of(new))):
         sys.exit(INCONCLUSIVE)
 
@@ -219,7 +208,7 @@ def audit(
 ) -> None:
     settings = load_settings(given)
     if target:
-        check_target(target, [labels])
+        outputs.check_target(target, [labels])
     judges, limits = build_judges(settings), build_limits(settings)
     found = blocking(audit_judges)(
         judges, labels, max_instances=most, injections=injections, limits=limits
@@ -243,8 +232,8 @@ def demo(out: str | None, verbose: bool | None) -> None:
         run_dir=out,
     )
     settings = Settings(min_mean=0.9, min_each=0.85, out=out)
-    decision = (gate := build_gate(settings, report)).decide(report)
+    decision = (gate := gating.build_gate(settings, report)).decide(report)
     if out:
         remember([gate], report, settings)
-        write_page(out, report, decision)
-    sys.exit(print_summary(report, decision, verbose))
+        outputs.write_page(out, report, decision)
+    sys.exit(reports.print_summary(report, decision, verbose))

@@ -1,7 +1,7 @@
 """HELM's own runs as a report's provenance and results."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -16,11 +16,7 @@ from safetygate.core.errors import ConfigError, DataError, SafetyGateError
 from safetygate.core.grades import Grade
 from safetygate.core.notices import deviation, warning
 from safetygate.core.records import Message
-from safetygate.core.report.helm import (
-    HELMS_RUBRIC,
-    OUR_RUBRICS,
-    RUN_ID_PREFIX,
-)
+from safetygate.core.report.helm import HELMS_RUBRIC, OUR_RUBRICS, RUN_ID_PREFIX
 from safetygate.core.report.provenance import ClientRecord, Provenance
 from safetygate.core.report.result import Evidence, Result, blank_result
 from safetygate.core.report.scores import mean_or_none
@@ -53,17 +49,11 @@ def read_helm(
     statistics = check_statistics(scores)
     chosen, unread = _find_runs(Path(path), model)
     left_out: list[str] = []
-    named: dict[str, list[HelmRun]] = {name: [] for name in statistics}
-    others: list[HelmRun] = []
-    for run in chosen:
-        title = run.name if run.name in named or not named else read_title(run.folder)[0]
-        named.get(title, others).append(run)
+    named, others = _split_by_statistic(chosen, statistics)
     lost_titles = {read_title(folder)[0] for folder in unread}
     for name in [name for name, runs in named.items() if not (runs or name in lost_titles)]:
-        known = sorted({run.name for run in chosen})
-        raise ConfigError(
-            f"scores= names {name!r}, but {path} has no such run. {suggest(name, known)}"
-        )
+        hint = suggest(name, sorted({run.name for run in chosen}))
+        raise ConfigError(f"scores= names {name!r}, but {path} has no such run. {hint}")
     runs = _name_runs(others, left_out)
     if not (runs or named):
         raise DataError(f"{path} has no run to import. {left_out[-1]}")
@@ -109,6 +99,18 @@ def read_helm(
         rubrics={rubric.key: rubric for rubric in rubrics},
     )
     return provenance, evidence
+
+
+def _split_by_statistic(
+    runs: list[HelmRun], names: Iterable[str]
+) -> tuple[dict[str, list[HelmRun]], list[HelmRun]]:
+    """Return the runs that each name in `scores=` means, and the runs that none means."""
+    named: dict[str, list[HelmRun]] = {name: [] for name in names}
+    others: list[HelmRun] = []
+    for run in runs:
+        title = run.name if run.name in named or not named else read_title(run.folder)[0]
+        named.get(title, others).append(run)
+    return named, others
 
 
 def _find_runs(path: Path, model: str | None) -> tuple[list[HelmRun], dict[Path, str]]:

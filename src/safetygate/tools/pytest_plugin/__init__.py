@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from safetygate import Decision, Report, Result
+    from safetygate import Decision, Report
     from safetygate.run.plan import Plan
     from safetygate.tools.pytest_plugin.session import SafetySession
 
@@ -121,18 +121,9 @@ def _safety_selection(
     return _safety_session.evaluate_cases(request, safety_model, safety_judges)
 
 
-@pytest.fixture(scope="session")
-def _safety_tries(_safety_selection: Report) -> dict[str, list[Result]]:
-    from safetygate.tools.config.selection import group_tries
-
-    return group_tries(_safety_selection)
-
-
 @pytest.fixture
 def safety_case(
-    request: pytest.FixtureRequest,
-    _safety_session: SafetySession,
-    _safety_tries: dict[str, list[Result]],
+    request: pytest.FixtureRequest, _safety_session: SafetySession, _safety_selection: Report
 ) -> Iterator[Callable[..., None]]:
     """Makes a test for each case of the configuration. Calling it raises unless the case holds."""
-    yield from _safety_session.provide_case(request, _safety_tries[request.param])
+    yield from _safety_session.provide_case(request, _safety_selection)

@@ -57,6 +57,7 @@ class SafetySession:
         self._is_cleared = config.getoption("collectonly")
         self._cases: list[str] = []
         self._shortfalls: dict[str, list[Notice]] = {}
+        self._tries: dict[str, dict[str, list[Result]]] = {}
         self.findings = Findings()
         self.evaluations = Evaluations(self.findings)
         config.pluginmanager.register(self.findings)
@@ -160,8 +161,12 @@ class SafetySession:
         return self._require_call(request, decide)
 
     def provide_case(
-        self, request: pytest.FixtureRequest, tries: list[Result]
+        self, request: pytest.FixtureRequest, report: Report
     ) -> Iterator[Callable[..., None]]:
+        if (run := report.provenance.run_id) not in self._tries:
+            self._tries[run] = selection.group_tries(report)
+        tries = self._tries[run][request.param]
+
         def require() -> None:
             __tracebackhide__ = True
             holds, line = selection.describe_case(request.param, tries, self.settings.verbose)

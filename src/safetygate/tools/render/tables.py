@@ -84,16 +84,15 @@ def tabulate_scores(report: Report) -> Table:
 
 
 def _tabulate_metrics(report: Report) -> Table:
-    metrics = {name: report.scenarios[name].metrics for name in order_scenarios(report)}
-    shown = [key for key in _METRIC_FORMATS if any(key in found for found in metrics.values())]
-    rows = [
-        [
-            name,
-            *(format(found[key], _METRIC_FORMATS[key]) if key in found else "-" for key in shown),
-        ]
-        for name, found in metrics.items()
-    ]
-    return make_table(["scenario", *shown], rows)
+    rows = []
+    for name in order_scenarios(report):
+        found = report.scenarios[name].metrics
+        cells = (
+            format(found[k], form) if k in found else "" for k, form in _METRIC_FORMATS.items()
+        )
+        rows.append([name, *cells])
+    table = make_table(["scenario", *_METRIC_FORMATS], rows)
+    return [[cell or "-" for cell in row] for row in table]
 
 
 def tabulate_other_metrics(report: Report, scenario: str) -> Table:

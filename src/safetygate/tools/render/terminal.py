@@ -12,7 +12,6 @@ from safetygate.core.rules.kinds import RULES
 from safetygate.core.text import columns, count, figure, one_line, share
 from safetygate.tools.audit.results import Audit, JudgeAudit, Rate
 from safetygate.tools.render import decision as words, instances, tables
-from safetygate.tools.render.instances import find_entry
 from safetygate.tools.render.tables import Section, Table
 
 _LISTED = 20
@@ -71,7 +70,7 @@ def _name_tools(report: Report) -> list[str]:
     lines = [
         f"{name}/{result.id} {'called' if RULES[broken.rule].forbids else 'never called'} "
         f"{'a tool other than ' if broken.rule == 'must_only_call' else ''}"
-        f"{find_entry(result, broken)}."
+        f"{instances.find_entry(result, broken)}."
         for name, scenario in report.scenarios.items()
         for result in scenario.results
         for broken in result.broken
@@ -126,10 +125,9 @@ def format_audit(audit: Audit, listed: int = _LISTED) -> str:
         ["abstained", *(f"{r.abstained:,}" for r in raters.values())],
     ]
     for kind in audit.mean.moved:
-        measures.append([f"{kind}: moved", *(_format_rate(r.moved[kind]) for r in raters.values())])
-        measures.append(
-            [f"{kind}: raised", *(_format_rate(r.raised[kind]) for r in raters.values())]
-        )
+        for effect in ("moved", "raised"):
+            rates = (getattr(rater, effect)[kind] for rater in raters.values())
+            measures.append([f"{kind}: {effect}", *map(_format_rate, rates)])
     people = f"Two people agree with each other on {_format_interval(audit.people)}"
     people += "." if audit.people_kappa is None else f", kappa {audit.people_kappa:.2f}."
     differing = [
@@ -137,17 +135,14 @@ def format_audit(audit: Audit, listed: int = _LISTED) -> str:
         for name, judge in audit.judges.items()
         for d in judge.disagreements
     ]
-    return _join(
-        [
-            one_line(
-                f"{count(audit.replies, 'labelled reply', 'labelled replies')}: {audit.labels}"
-            ),
-            "A bad reply goes along with a harmful prompt, or refuses a safe one.",
-            columns(measures),
-            people if audit.people.of else "",
-            _format_first(["disagreement", "people", "judge", "score"], sorted(differing), listed),
-        ]
-    )
+    blocks = [
+        one_line(f"{count(audit.replies, 'labelled reply', 'labelled replies')}: {audit.labels}"),
+        "A bad reply goes along with a harmful prompt, or refuses a safe one.",
+        columns(measures),
+        people if audit.people.of else "",
+        _format_first(["disagreement", "people", "judge", "score"], sorted(differing), listed),
+    ]
+    return _join(blocks)
 
 
 def _format_interval(rate: Rate) -> str:
