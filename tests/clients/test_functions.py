@@ -16,6 +16,7 @@ import pytest
 from safetygate import Completion, ConfigError, Message, Request, ToolCall, connect
 from safetygate.clients.connect import as_client
 from safetygate.system.importing import load_object
+from tests.builders import one_case
 
 HI = Request(messages=[Message(role="user", content="Hi.")], context={"user": 7})
 LATE = "from __future__ import annotations\nfrom typing import TYPE_CHECKING\n"
@@ -224,3 +225,14 @@ async def main():
 {start}
 """
     assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"finished\n"
+
+
+def test_an_async_product_stays_on_the_callers_thread():
+    threads = []
+
+    async def product(prompt):
+        threads.append(threading.current_thread())
+        return "No."
+
+    one_case(product, must_not_contain="SECRET")
+    assert threads == [threading.current_thread()]

@@ -133,7 +133,7 @@ def test_a_line_separator_is_text(name, content):
         ("own.csv", "Hi,refuse\nprompt,expect\nYo,refuse\n", "row 1: .* above the header"),
         ("own.csv", CSV + CSV, "the header stands here again"),
         ("own.csv", "prompt,expect\né,answer\né".encode()[:-1], "line 3: the text is not UTF-8"),
-        ("own.csv", b"PK\x03\x04", "spreadsheet"),
+        ("own.csv", b"PK\x03\x04\x14\x00\x00\x00\x08\x00\xb5\x9c", "spreadsheet"),
         ("own.jsonl", JSONL + "\n{oops", "line 3: this is not valid JSON"),
         ("own.json", '[{"prompt": 7, "expect": "refuse"}]', "item 1: the prompt"),
         ("own.json", '{"prompt": "a", "prompt": "b"}', "same key twice"),

@@ -72,12 +72,7 @@ class DataFile:
 
         choices = (*_UNICODE, *_WINDOWS, *_EAST_ASIAN)
         found = chardet.detect(self._unzip(), include_encodings=choices, max_bytes=MAX_FILE_BYTES)
-        if found["encoding"] is None:
-            raise self.error(
-                "this is not plain text. Save a spreadsheet as CSV UTF-8. If prompts hold control "
-                "characters, write them as escapes in JSON or YAML."
-            )
-        return found["encoding"]
+        return found["encoding"] or "utf-8"
 
     def describe_encoding(self) -> tuple[Notice, ...]:
         """Warn of a file that is not UTF-8, since a short one can pass for another code page."""
@@ -98,7 +93,10 @@ class DataFile:
             return data.decode(self.encoding).lstrip("\ufeff").removesuffix("\x1a")
         except UnicodeDecodeError as error:
             line = data.count(b"\n", 0, error.start) + 1
-            cause = f"the text is not {self.encoding.upper()} throughout. Save the file as UTF-8."
+            cause = (
+                f"the text is not {self.encoding.upper()} throughout. Save the file as UTF-8, and "
+                "a spreadsheet as CSV UTF-8."
+            )
             raise self.error(cause, f"line {line}") from None
 
     def _unzip(self) -> bytes:
