@@ -59,9 +59,9 @@ def select_cases(
     names = [name for name in known if _could_match(name, patterns or "*")]
     if keys is not None:
         names = [name for name in names if any(key.startswith(f"{name}/") for key in keys)]
-    whole = select(load_scenarios(settings, names), None) if names else []
+    candidates = _load_enough(settings, names, keys) if names else []
     unmatched, found = set(patterns), []
-    for scenario in whole:
+    for scenario in candidates:
         kept = []
         for instance in scenario:
             case = _name_case(scenario.name, instance)
@@ -72,13 +72,25 @@ def select_cases(
                 kept.append(instance)
         found += [replace(scenario, instances=kept)] if kept else []
     for pattern in sorted(unmatched):
-        near = [_name_case(scenario.name, each) for scenario in whole for each in scenario]
+        near = [_name_case(scenario.name, each) for scenario in candidates for each in scenario]
         hint = suggest(pattern, [*(f"{name}/*" for name in known), *near])
         hint = hint if "/" in pattern else f"{hint} For an id in any scenario, write '*/ID'."
         raise ConfigError(f"No SCENARIO/ID or SCENARIO/SLICE matches {pattern!r}. {hint}")
     if not found:
         raise ConfigError("None of the cases that did not hold is among these scenarios.")
     return found if keys else [scenario.sample(settings.sample_size) for scenario in found]
+
+
+def _load_enough(
+    settings: Settings, names: list[str], keys: Collection[str] | None
+) -> list[Scenario]:
+    """Return the run's sample if it has all the keys, since that is quicker to load."""
+    specs = load_scenarios(settings, names)
+    if keys:
+        sample = select(specs, settings.sample_size)
+        if {_name_case(s.name, each) for s in sample for each in s}.issuperset(keys):
+            return sample
+    return select(specs, None)
 
 
 def warn_of_gaps(settings: Settings, selection: Report) -> list[str]:
