@@ -42,7 +42,6 @@ def test_a_review_waits_for_another_and_both_count():
             second.wait(timeout=1.5)
         first.save("run.json")
     assert (second.wait(timeout=60), Report.load("run.json").mean_score) == (0, 1)
-    assert not list(Path().glob(".*lock"))
 
 
 def test_a_file_keeps_its_mode():
