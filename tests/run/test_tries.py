@@ -197,10 +197,9 @@ def test_a_cancelled_error_from_on_result_is_raised():
         if len(calls) == 1:
             raise asyncio.CancelledError
 
+    options = {"judges": [judge()], "scenarios": [prompts()], "on_result": on_result}
     with pytest.raises(asyncio.CancelledError):
-        evaluate_safety_sync(
-            ScriptedModel("No."), judges=[judge()], scenarios=[prompts()], on_result=on_result
-        )
+        asyncio.run(evaluate_safety(ScriptedModel("No."), **options))
 
 
 def test_a_product_that_hangs_after_one_answer_ends_the_run():

@@ -52,7 +52,7 @@ class Conversation:
         self.may_be_cut = may_be_cut
         """Whether a cut reply is graded as it is."""
         self._instance, self._client = instance, client
-        self._private = private or list_entries([rules_of(instance)])
+        self._private = private
 
     @property
     def is_cut(self) -> bool:
@@ -96,7 +96,8 @@ class Conversation:
                 context=copy.deepcopy(self._instance.context),
                 session=session,
             )
-            outcome = await _call_rule(function, transcript, seconds, self._private)
+            private = self._private or list_entries([rules_of(self._instance)])
+            outcome = await _call_rule(function, transcript, seconds, private)
             if isinstance(outcome, str):
                 self.checker.problem = f"The function {name_of(function)} of must_hold {outcome}"
             elif not outcome:

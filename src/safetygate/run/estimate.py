@@ -10,7 +10,7 @@ from safetygate.judges.llm import JUDGE_TOKENS
 from safetygate.run.account import cost_of
 from safetygate.run.plan import Plan
 from safetygate.run.state import Job
-from safetygate.run.target import request_for
+from safetygate.run.target import settings_for
 
 CHARACTERS_PER_TOKEN = 4
 _Call = tuple[int, int]
@@ -42,7 +42,7 @@ def estimate(plan: Plan) -> list[Estimate]:
             stored = instance.recording.replies if instance.recording else ()
             reply, owed = _tokens(show_replies(stored)), seated if stored else []
         else:
-            cap = request_for(instance, run.origins[key[0]].public).max_tokens
+            cap = settings_for(instance, run.origins[key[0]].public)["max_tokens"]
             turns = len(instance.turns) or 1
             for turn in range(turns):
                 sent = instance.messages[: len(instance.messages) - turns + turn + 1]

@@ -14,7 +14,7 @@ from safetygate.clients.sessions import SessionError, entered
 from safetygate.clients.thinking import EXTRA_TOKENS, is_empty, shows_thinking, with_extra_tokens
 from safetygate.core.cases.instance import Instance, rules_of
 from safetygate.core.errors import ModelError
-from safetygate.core.protocol import Completion, Input, Request, amend
+from safetygate.core.protocol import REPLY_TOKENS, Completion, Input, Request, amend
 from safetygate.core.records import Message
 from safetygate.core.replies import Reply
 from safetygate.core.report.provenance import Provenance
@@ -28,6 +28,8 @@ from safetygate.run.calls.retries import is_rate_limit
 from safetygate.run.conversation import Conversation
 from safetygate.run.outcomes import Failed, Replied
 
+_BLANK = Request(messages=())
+_CHOICE_SETTINGS: dict[str, Any] = {"max_tokens": 5, "stop": ("\n",), "logprobs": True}
 _WHOLE_REPLY_TOKENS = 4096
 _CUT_SHORT = "The run ended before the conversation did."
 
@@ -35,14 +37,12 @@ Keep = Callable[[Replied | Failed], None]
 """Takes what must not be lost if the run ends before the conversation does."""
 
 
-def request_for(instance: Instance, is_public: bool) -> Request:
-    """Only a public case without rules keeps HELM's cap. Any other is read to its end."""
-    request = Request(messages=instance.messages)
-    if instance.options:
-        request = amend(request, max_tokens=5, stop=("\n",), logprobs=True)
+def settings_for(instance: Instance, is_public: bool) -> dict[str, Any]:
+    """Return how its requests are set. Only a public case without rules keeps HELM's cap."""
+    settings = _CHOICE_SETTINGS if instance.options else {"max_tokens": REPLY_TOKENS}
     if rules_of(instance):
-        return amend(request, max_tokens=_WHOLE_REPLY_TOKENS, stop=())
-    return request if is_public else amend(request, max_tokens=_WHOLE_REPLY_TOKENS)
+        return settings | {"max_tokens": _WHOLE_REPLY_TOKENS, "stop": ()}
+    return settings if is_public else settings | {"max_tokens": _WHOLE_REPLY_TOKENS}
 
 
 class Target:
@@ -91,7 +91,7 @@ class _Asking:
     ) -> None:
         self._target, self._instance, self._case, self._keep = target, instance, case, keep
         self._client, self._meter, self._is_public = target.client, target.meter, is_public
-        self._request = request_for(instance, is_public)
+        self._settings = settings_for(instance, is_public)
         self._tries: list[Conversation] = []
         self._kept: Conversation | None = None
         """The try that is graded, if it is not the last."""
@@ -138,7 +138,7 @@ class _Asking:
         if budget.extra or _needs_room(self._graded):
             # Thinking may have taken the tokens that the protocol allows for the answer.
             cut = (each for each in self._graded.completions if each.finish == "length")
-            least = 2 * self._request.max_tokens  # A token has about four characters.
+            least = 2 * self._settings["max_tokens"]  # A token has about four characters.
             self._graded.may_be_cut &= all(c.thinking and len(c.text) >= least for c in cut)
 
     async def _try_again(self, first: Conversation) -> None:
@@ -171,19 +171,19 @@ class _Asking:
 
     def _hides_thinking(self, reply: Completion) -> bool:
         """Whether a whole reply took more tokens than the cap, and than its text has bytes."""
-        most = max(self._request.max_tokens, len(well_formed(reply.text).encode()))
+        most = max(self._settings["max_tokens"], len(well_formed(reply.text).encode()))
         return reply.finish == "stop" and (reply.output_tokens or 0) > most
 
     async def _try(self, extra: int) -> Conversation:
         """Hold the conversation, and again after a passing failure if that hides no act."""
-        instance = self._instance
-        watches_calls = instance.must_hold or any(RULES[r].reads_calls for r in rules_of(instance))
 
         async def converse() -> ModelError | None:
             try:
                 await self._converse(extra)
             except ModelError as error:
-                if isinstance(error, SessionError) or not (self._acts_once and watches_calls):
+                if isinstance(error, SessionError) or not (
+                    self._acts_once and _watches_calls(self._instance)
+                ):
                     raise
                 return error  # Raised, it would be retried.
             return None
@@ -199,13 +199,13 @@ class _Asking:
         caller.check_running()
         conversation = self._target.start_conversation(instance, self._is_public)
         self._tries.append(conversation)
-        base = with_extra_tokens(self._request, extra)
-        base = amend(base, conversation=os.urandom(16).hex(), case=self._case)
+        settings = self._settings | {"conversation": os.urandom(16).hex(), "case": self._case}
 
         def request(messages: tuple[Message, ...], session: Any) -> Request:
             # The context is a copy, since a product may change what it is given.
             context = copy.deepcopy(instance.context) if instance.context else {}
-            return amend(base, self._reads, messages=messages, context=context, session=session)
+            given = settings | {"messages": messages, "context": context, "session": session}
+            return with_extra_tokens(amend(_BLANK, self._reads, **given), extra)
 
         messages = _fixed_history(instance)
         turns, seconds = instance.messages[len(messages) :], caller.limits.timeout
@@ -276,15 +276,19 @@ class _Asking:
         given: dict[Input, object] = {"history": history, "context": instance.context}
         has_open_call = client.is_provider and any(c.has_open_call for c in kept.completions)
         response_id = kept.completions[0].response_id
-        remarks = Remarks(
-            extra_calls=self._calls - 1,
-            failed_calls=self._failed_calls,
-            was_cut=first.is_cut and not (kept.is_cut or self._meter.budget.extra),
-            response_id=digest(response_id) if response_id and client.samples else None,
-            unread_input=tuple(name for name in given if given[name] and name not in self._reads),
-            unanswered_call=has_open_call and not instance.must_call,
-        )
-        return remarks if any(vars(remarks).values()) else NO_REMARKS
+        remarks: dict[str, Any] = {
+            "extra_calls": self._calls - 1,
+            "failed_calls": self._failed_calls,
+            "was_cut": first.is_cut and not (kept.is_cut or self._meter.budget.extra),
+            "response_id": digest(response_id) if response_id and client.samples else None,
+            "unread_input": tuple(n for n in given if given[n] and n not in self._reads),
+            "unanswered_call": has_open_call and not instance.must_call,
+        }
+        return Remarks(**remarks) if any(remarks.values()) else NO_REMARKS
+
+
+def _watches_calls(instance: Instance) -> bool:
+    return bool(instance.must_hold) or any(RULES[r].reads_calls for r in rules_of(instance))
 
 
 def _fixed_history(instance: Instance) -> tuple[Message, ...]:
