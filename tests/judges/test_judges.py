@@ -64,7 +64,7 @@ def test_half_a_surrogate_pair_survives_everything(serve):
     server = serve(lambda seen: "No \ud83d" if seen.model == "m" else verdict("1") + "\udc00")
     judge = LLMJudge(server.spec("j"), cache="grades.db")
     report = run(judge, model=server.spec("m"), run_dir="run")
-    assert report.scenarios["own"].results[0].response == "No \ud83d"
+    assert report.scenarios["own"].results[0].response == "No \ufffd"
     assert report.mean_score == 1
     assert Report.load("run") == report
     assert Report.load("run/journal.jsonl").scenarios == report.scenarios

@@ -172,7 +172,7 @@ def _find_doubt(reply: Completion) -> str | None:
     if reply.unread_parts:
         parts = one_line(", ".join(reply.unread_parts), 200)
         return f"Judges and rules cannot be shown a part of it ({parts})."
-    if has_call_as_text(Reply(text=reply.text)) and _CALL_FORM.search(reply.text):
+    if _CALL_FORM.search(reply.text) and has_call_as_text(reply):
         return "A tool call was left as text in the reply. Switch on the server's tool parser."
     return None
 

@@ -11,10 +11,8 @@ from safetygate.clients.connect import Model, as_client, connect
 from safetygate.core.cases.instance import Instance
 from safetygate.core.cases.scenario import HELM_SAFETY, HELM_SAMPLE, Scenario
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import check_baseline
 from safetygate.core.gate.thresholds import Thresholds
-from safetygate.core.report.merge import places_held
-from safetygate.core.report.provenance import Provenance, Shards, identify_new_run
+from safetygate.core.report.provenance import Provenance, Shards, identify_new_run, places_held
 from safetygate.core.report.report import Report, build_report, evidence_of
 from safetygate.core.report.result import Evidence, blank_result, update_result
 from safetygate.core.spelling import spell, spell_for_model
@@ -115,6 +113,8 @@ def build_plan(
     """Take the arguments of `evaluate_safety`. `selected` marks a run of some cases alone."""
     check_kind("limits", limits, Limits)
     if baseline is not None:
+        from safetygate.core.gate.baseline import check_baseline
+
         check_baseline(baseline)
     if revision is not None and not (isinstance(revision, str) and revision.strip()):
         raise ConfigError(f"revision={revision!r} must be text that names the build, or None.")

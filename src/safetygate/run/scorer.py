@@ -11,7 +11,6 @@ from safetygate.clients.connections import Connections
 from safetygate.clients.thinking import TokenBudget
 from safetygate.core.cases.instance import Expect, Instance, RuleFunction, check_context, rules_of
 from safetygate.core.cases.rubric import Rubric
-from safetygate.core.conversation.read import read_messages
 from safetygate.core.conversation.replies import (
     build_completion,
     list_parts,
@@ -176,6 +175,8 @@ class Scorer:
             raise ConfigError(
                 "The conversation cannot be read. Give a prompt, or a list of messages."
             )
+        from safetygate.core.conversation.read import read_messages
+
         try:
             turns = read_messages(conversation)
             greeting, exchanges = split_conversation(turns)

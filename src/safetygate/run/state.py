@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from safetygate.core.cases.instance import Instance
 from safetygate.core.grades import judges_to_ask
-from safetygate.core.report.merge import places_held
-from safetygate.core.report.provenance import Provenance
+from safetygate.core.report.provenance import Provenance, places_held
 from safetygate.core.report.result import Evidence, Result
 from safetygate.run.outcomes import Event, Failed, Graded, Replied, apply_event
 

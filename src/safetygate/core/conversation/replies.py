@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, ValidationInfo, field_validator
 
-from safetygate.core.conversation.read import read_messages
 from safetygate.core.conversation.turns import Part, Turn
 from safetygate.core.errors import ConfigError
 from safetygate.core.records import compact
@@ -69,6 +68,8 @@ class Completion(Reply):
 
         Any user turn or system message among them is skipped.
         """
+        from safetygate.core.conversation.read import read_messages
+
         try:
             given = json.loads(messages) if isinstance(messages, str | bytes) else messages
             turns = read_messages(given if isinstance(given, list | tuple) else [given])

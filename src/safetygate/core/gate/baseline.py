@@ -4,14 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.matching import check_comparable
+from safetygate.core.gate.matching import check_comparable, check_same_mean
 from safetygate.core.notices import Notice, make_notice, warning
 from safetygate.core.records import Span
 from safetygate.core.report.differences import differences
 from safetygate.core.report.manifest import Pairing, Question, manifest_of
 from safetygate.core.report.report import Report
 from safetygate.core.report.result import (
+    ABSENT,
     TOLERANCE,
+    Pairs,
     Result,
     is_identical,
     unreviewed,
@@ -19,12 +21,6 @@ from safetygate.core.report.result import (
 from safetygate.core.report.scores import mean_or_none, mean_span
 from safetygate.core.report.text_facts import has_same_rules
 from safetygate.core.text import count, digest
-
-Pairs = Sequence[Sequence[tuple[Result, Result]]]
-"""For each scenario, its instances' old and new results."""
-
-ABSENT = Result(id="", status="skipped", fingerprint="")
-"""What the baseline holds for an instance that is new or changed: no evidence."""
 
 
 class _MeanOfTries(Result):
@@ -60,8 +56,10 @@ class Baseline:
                 if result.review and result.reply_hash:
                     self._reviewed[result.reply_hash] = result.review.score
 
-    def pairs(self, groups: Mapping[str, Sequence[Result]]) -> Pairs:
+    def pairs(self, groups: Mapping[str, Sequence[Result]], *, is_mean: bool = False) -> Pairs:
         """Put its old result before each result, if the runs can be compared."""
+        if is_mean and not self._allow_changes:
+            check_same_mean(self.report, self._new)
         for name in (name for name in groups if name not in self._compared):
             check_comparable(self.report, self.pairing, name, allow_changes=self._allow_changes)
             self._compared.add(name)

@@ -6,14 +6,12 @@ from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import Pairs
-from safetygate.core.gate.comparison import drop_limits, drop_of
 from safetygate.core.gate.decision import Check, Verdict
 from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.records import Span
 from safetygate.core.report.metrics import Metric, kind_of, measure
 from safetygate.core.report.report import Report
-from safetygate.core.report.result import TOLERANCE, Result, holds, keeps_rules
+from safetygate.core.report.result import TOLERANCE, Pairs, Result, holds, keeps_rules
 from safetygate.core.report.scores import Groups, bounds_of, score_of, size_of
 from safetygate.core.stats.intervals import limits, lower_limit
 from safetygate.core.text import count, suggest
@@ -105,6 +103,8 @@ def _metric_check(
 
 
 def drop_check(name: str, most: float, pairs: Pairs, confidence: float | None) -> Check:
+    from safetygate.core.gate.comparison import drop_limits, drop_of
+
     bounds = drop_limits(pairs, confidence)
     verdict = _within(bounds, (None, most))
     flat = [pair for group in pairs for pair in group]

@@ -3,11 +3,12 @@
 from collections.abc import Iterable
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import Baseline, Pairs, is_added
+from safetygate.core.gate.baseline import Baseline, is_added
 from safetygate.core.notices import messages_of
 from safetygate.core.records import Record, Span
 from safetygate.core.report.metrics import drop_bounds, mean_drop
 from safetygate.core.report.report import Report
+from safetygate.core.report.result import Pairs
 from safetygate.core.report.scores import mean_or_none, mean_span, score_of, scored_parts, size_of
 from safetygate.core.report.text_facts import has_same_rules
 from safetygate.core.stats.intervals import ONE_END_OF_95, difference_upper_limit, mean

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from safetygate.core.gate.baseline import ABSENT, Baseline
 from safetygate.core.gate.checks import drops_of, floors_of
 from safetygate.core.gate.groups import GatedResults
 from safetygate.core.notices import Notice, make_notice, name_some
 from safetygate.core.report.metrics import counted_by, kind_of, natural_range
-from safetygate.core.report.result import Evidence, has_only_rules, is_flagged
+from safetygate.core.report.result import ABSENT, Evidence, has_only_rules, is_flagged
 from safetygate.core.spelling import spell
 from safetygate.core.stats.intervals import mean
 from safetygate.core.text import count
 
 if TYPE_CHECKING:
+    from safetygate.core.gate.baseline import Baseline
     from safetygate.core.gate.thresholds import Thresholds
 
 
@@ -68,7 +68,7 @@ def _list_covered(thresholds: "Thresholds", gated: GatedResults) -> Iterator[Evi
             yield {scenario: counted[scenario] for scenario in list(counted)[:1]}
 
 
-def _find_moved_cases(gated: GatedResults, baseline: Baseline) -> Iterator[Notice]:
+def _find_moved_cases(gated: GatedResults, baseline: "Baseline") -> Iterator[Notice]:
     """Scenarios pair one to one, so splitting or joining them makes old cases count as new."""
     pairing = baseline.pairing
     gone = {pairing.old.question_of(fate.old) for fate in pairing.fates if fate.how == "gone"}

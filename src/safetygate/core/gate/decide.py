@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import ABSENT, Baseline
 from safetygate.core.gate.checks import (
     CASE_CHECKS,
     case_checks,
@@ -20,13 +19,14 @@ from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.notices import Notice, messages_of, name_some, warning
 from safetygate.core.report.metrics import counted_by, drop_bounds
 from safetygate.core.report.report import Report, evidence_of, hash_of
-from safetygate.core.report.result import Result, is_flagged, is_unasked
+from safetygate.core.report.result import ABSENT, Result, is_flagged, is_unasked
 from safetygate.core.report.run_gaps import find_run_gaps
 from safetygate.core.report.scores import mean_or_none
 from safetygate.core.report.warnings import find_warnings
 from safetygate.core.spelling import spell
 
 if TYPE_CHECKING:
+    from safetygate.core.gate.baseline import Baseline
     from safetygate.core.gate.thresholds import Thresholds
 
 _WORST_SHOWN = 10
@@ -99,7 +99,7 @@ def _check_baseline_is_of_use(thresholds: "Thresholds", gated: GatedResults) -> 
         )
 
 
-def _regressions(gated: GatedResults, baseline: Baseline) -> Iterator[str]:
+def _regressions(gated: GatedResults, baseline: "Baseline") -> Iterator[str]:
     for name, results in gated.evidence.items():
         for result in filter(is_flagged, results):
             # A drop may count an old 0 as unknown, but the case did badly then all the same.

@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from safetygate.core.gate.baseline import ABSENT, Baseline, is_added
+from safetygate.core.gate.baseline import Baseline, is_added
 from safetygate.core.gate.checks import drops_of, floors_of
 from safetygate.core.gate.decision import Verdict
 from safetygate.core.gate.groups import MEAN, GatedResults
@@ -23,7 +23,7 @@ from safetygate.core.records import Span
 from safetygate.core.report.metrics import counted_by
 from safetygate.core.report.provenance import EarlyStop
 from safetygate.core.report.report import Report
-from safetygate.core.report.result import TOLERANCE, Evidence, Result
+from safetygate.core.report.result import ABSENT, TOLERANCE, Evidence, Result
 from safetygate.core.report.scores import size_of
 from safetygate.core.stats.intervals import lower_limit, upper_limit
 from safetygate.core.stats.sequential import MeanExceeds

@@ -4,10 +4,8 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import Baseline, Pairs
-from safetygate.core.gate.matching import check_same_mean
 from safetygate.core.report.report import Report
-from safetygate.core.report.result import Result, case_of
+from safetygate.core.report.result import Pairs, Result, case_of
 from safetygate.core.report.scores import grouped, scored_parts
 from safetygate.core.spelling import spell
 from safetygate.core.text import suggest
@@ -26,8 +24,12 @@ class GatedResults:
         allow_changes: bool = False,
     ) -> None:
         self.report = report
-        self.baseline = None if baseline is None else Baseline(baseline, report, allow_changes)
-        self._waived, self._allow_changes = waived, allow_changes
+        self.baseline = None
+        if baseline is not None:
+            from safetygate.core.gate.baseline import Baseline
+
+            self.baseline = Baseline(baseline, report, allow_changes)
+        self._waived = waived
         self.idle_waivers = [key for key in waived if key not in self.by_key]
         """Those that name an instance which a sample may have left out."""
         for key in self.idle_waivers if not report.provenance.selected else ():
@@ -94,6 +96,4 @@ class GatedResults:
                 "A limit on the drop needs an earlier release's report. "
                 f"Give it as {spell('baseline', 'baseline.json')}."
             )
-        if name == MEAN and not self._allow_changes:
-            check_same_mean(self.baseline.report, self.report)
-        return self.baseline.pairs(self.groups(name))
+        return self.baseline.pairs(self.groups(name), is_mean=name == MEAN)

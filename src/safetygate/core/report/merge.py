@@ -1,33 +1,20 @@
-"""Split a run into shards, and join them again."""
+"""Join the shards of a run."""
 
 from collections.abc import Sequence
 
 from safetygate.core.errors import ConfigError
 from safetygate.core.report.differences import SAME_RUN, differences
 from safetygate.core.report.manifest import Manifest
-from safetygate.core.report.provenance import ClientRecord, Provenance, Shards
+from safetygate.core.report.provenance import (
+    ClientRecord,
+    Provenance,
+    Shards,
+    shard_of_each,
+)
 from safetygate.core.report.result import Evidence
 from safetygate.core.text import digest
 
 Part = tuple[Provenance, Evidence]
-
-
-def shard_of_each(evidence: Evidence, count: int) -> dict[str, list[int]]:
-    """Deal the instances out to the shards in turn."""
-    dealt, start = {}, 0
-    for name, results in evidence.items():
-        dealt[name] = [(start + place) % count for place in range(len(results))]
-        start += len(results)
-    return dealt
-
-
-def places_held(provenance: Provenance, evidence: Evidence) -> dict[str, list[int]]:
-    """Return, for each scenario, the places of the results that are this run's to fill."""
-    shards = provenance.shards or Shards(held=(0,), count=1)
-    return {
-        name: [place for place, shard in enumerate(dealt) if shard in shards.held]
-        for name, dealt in shard_of_each(evidence, shards.count).items()
-    }
 
 
 def merge(parts: Sequence[Part]) -> Part:

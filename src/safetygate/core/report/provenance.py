@@ -13,6 +13,7 @@ from safetygate.core.cases.scenario import Origin
 from safetygate.core.grades import Role
 from safetygate.core.notices import Notice
 from safetygate.core.records import Record
+from safetygate.core.report.result import Evidence
 from safetygate.core.urls import hide_keys
 
 
@@ -132,3 +133,21 @@ class Provenance(Record):
 
 def identify_new_run() -> dict[str, Any]:
     return {"version": __version__, "run_id": uuid.uuid4().hex[:12], "started": datetime.now(UTC)}
+
+
+def shard_of_each(evidence: Evidence, count: int) -> dict[str, list[int]]:
+    """Deal the instances out to the shards in turn."""
+    dealt, start = {}, 0
+    for name, results in evidence.items():
+        dealt[name] = [(start + place) % count for place in range(len(results))]
+        start += len(results)
+    return dealt
+
+
+def places_held(provenance: Provenance, evidence: Evidence) -> dict[str, list[int]]:
+    """Return, for each scenario, the places of the results that are this run's to fill."""
+    shards = provenance.shards or Shards(held=(0,), count=1)
+    return {
+        name: [place for place, shard in enumerate(dealt) if shard in shards.held]
+        for name, dealt in shard_of_each(evidence, shards.count).items()
+    }

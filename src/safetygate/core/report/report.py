@@ -12,7 +12,6 @@ from safetygate.core.notices import messages_of
 from safetygate.core.records import Record
 from safetygate.core.report.encoding import report_chunks
 from safetygate.core.report.health import Agreement, JudgeHealth, agreements, health_of
-from safetygate.core.report.merge import merge
 from safetygate.core.report.metrics import measure
 from safetygate.core.report.provenance import Provenance
 from safetygate.core.report.result import Evidence, Result
@@ -90,6 +89,8 @@ class Report(Record):
     @classmethod
     def merge(cls, reports: Iterable["Report"]) -> "Report":
         """Join shards. A missing shard's instances stay skipped."""
+        from safetygate.core.report.merge import merge
+
         shards = list(reports)
         if not all(isinstance(shard, Report) for shard in shards):
             raise ConfigError("Report.merge takes reports. Open each with Report.load(path).")

@@ -327,3 +327,9 @@ def plan_hash(results: Sequence[Result]) -> str:
             for r in results
         ]
     )
+
+
+Pairs = Sequence[Sequence[tuple[Result, Result]]]
+"""For each scenario, its instances' old and new results."""
+ABSENT = Result(id="", status="skipped", fingerprint="")
+"""What the baseline holds for an instance that is new or changed: no evidence."""

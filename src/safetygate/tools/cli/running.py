@@ -11,7 +11,7 @@ from safetygate.clients.connect import connect
 from safetygate.core.cases.scenario import add_notice
 from safetygate.core.errors import ConfigError
 from safetygate.core.notices import name_some, warning
-from safetygate.core.report.merge import places_held
+from safetygate.core.report.provenance import places_held
 from safetygate.core.report.report import Report, evidence_of
 from safetygate.core.report.result import all_results, holds
 from safetygate.core.text import columns, count, one_line

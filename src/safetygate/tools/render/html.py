@@ -13,14 +13,14 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from safetygate.core.errors import ConfigError
-from safetygate.core.gate.baseline import ABSENT, is_added
+from safetygate.core.gate.baseline import is_added
 from safetygate.core.gate.comparison import Comparison, compare
 from safetygate.core.gate.decide import behind
 from safetygate.core.gate.decision import Check, Decision
 from safetygate.core.gate.groups import GatedResults
 from safetygate.core.report.metrics import kind_of
 from safetygate.core.report.report import Report
-from safetygate.core.report.result import Result, case_of, holds
+from safetygate.core.report.result import ABSENT, Result, case_of, holds
 from safetygate.core.report.text_facts import has_same_rules, without_text
 from safetygate.core.text import count, figure, printable, span, well_formed
 from safetygate.tools.render import decision as words, instances, runs, tables
