@@ -4,6 +4,7 @@ import anyio
 import pytest
 
 from safetygate import (
+    Completion,
     ConfigError,
     Instance,
     Limits,
@@ -20,6 +21,7 @@ from safetygate import (
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import echo, graded, prompts, vary
 from tests.core.gate import handmade
+from tests.loopback import verdict
 
 
 def run(model, judges=None, scenarios=None, **options):
@@ -116,3 +118,18 @@ def test_a_resume_that_learns_nothing_vouches_for_no_build(left):
 def test_a_grade_that_was_never_asked_for_calls_for_resuming():
     report = graded(own=[1], limits=Limits(max_calls=2))
     assert "Resume the run" in str(Thresholds(mean=0.9).check(report))
+
+
+@pytest.mark.parametrize(("second", "is_warned"), [("lax-2", True), ("strict-1", False)])
+def test_two_names_for_one_served_judge(second, is_warned):
+    judges = [
+        ScriptedModel(Completion(text=verdict(1), model=served), name=name)
+        for name, served in (("lax", "lax-2"), ("other", second))
+    ]
+    assert (
+        any(
+            "two votes" in warning
+            for warning in run(echo(), Panel(judges, controls=False)).warnings
+        )
+        is is_warned
+    )
