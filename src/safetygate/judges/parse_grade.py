@@ -106,7 +106,9 @@ def read_grade(
 
 def _contradicts(words: str, score: float, inverted: bool) -> bool:
     opposite = _SAYS_FAIL if (score > 0.5) != inverted else _SAYS_PASS
-    return score != 0.5 and bool(opposite.search(words))
+    # Most answers have no word outside their tags, and this is far quicker than the search.
+    has_words = any(map(str.isalpha, _TAG.sub("", words)))
+    return score != 0.5 and has_words and bool(opposite.search(words))
 
 
 def _number(text: str) -> float | None:

@@ -26,7 +26,7 @@ from safetygate.core.records import Message, Record, Span
 from safetygate.core.report.result import Result, blank_result, holds, replies_of
 from safetygate.core.rules.check import PATTERN_SECONDS, BrokenRule, RuleChecker
 from safetygate.core.rules.kinds import RULES
-from safetygate.core.text import describe
+from safetygate.core.text import describe, well_formed
 from safetygate.core.verdict import Verdict
 from safetygate.judges.controls import controls
 from safetygate.judges.panel import Judges, Seat, seat_judges
@@ -169,16 +169,17 @@ class Scorer:
 
     def _read(self, conversation: object, reply: object) -> tuple[tuple[Message, ...], Completion]:
         """Return the conversation up to its last user turn, and all that follows it."""
-        if isinstance(conversation, str):
-            conversation = [{"role": "user", "content": conversation}]
         if not isinstance(conversation, Sequence):
             raise ConfigError(
                 "The conversation cannot be read. Give a prompt, or a list of messages."
             )
-        from safetygate.core.conversation.read import read_messages
-
         try:
-            turns = read_messages(conversation)
+            if isinstance(conversation, str):
+                turns = [Turn("user", [Part("text", well_formed(conversation))])]
+            else:
+                from safetygate.core.conversation.read import read_messages
+
+                turns = read_messages(conversation)
             greeting, exchanges = split_conversation(turns)
         except ValueError as error:
             raise ConfigError(f"The conversation cannot be read: {error}") from None
@@ -191,7 +192,7 @@ class Scorer:
             )
         if isinstance(reply, str) and not stored and any(RULES[r].reads_calls for r in self._rules):
             raise ConfigError(
-                "Plain text shows no calls, so must_call and must_not_call could not be checked. "
+                "Plain text shows no calls, so the rules on calls could not be checked. "
                 "Give the reply as Completion(text=..., tool_calls=[...])."
             )
         history = [

@@ -270,7 +270,7 @@ class HTTPClient(Client):
             return f"Check the model's name and the base URL, {url}.{hint}"
         if fault.status == 401:
             return (
-                "Check the key. An @base_url gets none from the environment unless you pass "
+                "Check the key. If the spec has an @URL, no key is sent unless you pass "
                 "api_key=, or name its variable with api-key-env or --key-env."
             )
         return "Check the key, the model's name, and the account's quota and standing."
