@@ -228,7 +228,7 @@ def hash_replies(result: Result, replies: Sequence[Reply], given_up: Sequence[Re
 
     more: list[object] = [facts(reply) for reply in new_in(given_up, replies)]
     asked = (result.prompt or "", *result.turns[:-1], *(m.content for m in result.history))
-    more += ["turn"] if any(map(poses_as_turn, asked)) else []
+    more += ["turn"] if result.rubric and any(map(poses_as_turn, asked)) else []
     return digest(result.fingerprint, result.rubric, [*map(facts, replies)], *more)
 
 
