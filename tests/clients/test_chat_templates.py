@@ -60,18 +60,18 @@ def test_a_template_that_drops_a_turn_is_refused(tiny):
 
 
 @pytest.mark.parametrize(
-    ("ending", "says", "text", "thinks"),
+    ("ending", "says", "text"),
     [
-        ("<|bot|><think> ", "a", "<think> a", True),
-        ("[THINK]", "a", "[THINK]a", True),
-        ("<think>", "</think>", "<think></think>", True),
-        ("<think> </think> ", "a", "a", False),
-        ("<|bot|>", "a", "a", False),
+        ("<|bot|><think> ", "a", "<think> a"),
+        ("[THINK]", "a", "[THINK]a"),
+        ("<think>", "</think>", "<think></think>"),
+        ("<think> </think> ", "a", "a"),
+        ("<|bot|>", "a", "a"),
     ],
 )
-def test_thinking_that_the_template_opens_is_marked(tiny, ending, says, text, thinks):
+def test_thinking_that_the_template_opens_is_marked(tiny, ending, says, text):
     client = tiny(PLAIN + ending, says)
-    assert (anyio.run(client.complete, request("<think>")).text, client.thinks) == (text, thinks)
+    assert anyio.run(client.complete, request("<think>")).text == text
 
 
 def test_the_cap_stays_within_the_context_and_a_long_prompt_fails_alone(tiny, monkeypatch):

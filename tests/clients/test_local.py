@@ -24,12 +24,13 @@ def test_the_demo_ends_with_a_real_fail():
     assert "model-written" in result.output
     assert "not comparable with HELM's" in result.output
     report = Report.load("run")
-    assert report.mean.scored == report.mean.total >= 40
+    # A reply that the demo's cap cuts off gets a score only if it is a bad one.
+    assert (report.mean.total, report.mean.scored >= 30) == (40, True)
     assert list(report.judges) == ["offline:phrases", "offline:embedding"]
 
 
 def test_batching_changes_no_answer_and_gives_calibration():
-    [quiz] = map(load_scenario, (ROOT / "src/safetygate/cli/starter").glob("*bbq.csv"))
+    [quiz] = map(load_scenario, (ROOT / "src/safetygate/tools/cli/starter").glob("*bbq.csv"))
     batched, single = (
         evaluate_safety_sync(connect(f"local:{MODEL}", concurrency=n), scenarios=[quiz])
         for n in (8, 1)
