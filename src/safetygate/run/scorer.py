@@ -157,6 +157,18 @@ class Scorer:
             assessing.problems.append(f"There was no verdict within {self._timeout:g} s.")
         return assessing.finish()
 
+    def score_sync(
+        self,
+        conversation: str | Sequence[object],
+        reply: str | Completion | None = None,
+        *,
+        context: Mapping[str, Any] | None = None,
+    ) -> Assessment:
+        """Do as `score` does, for any number of threads or greenlets that are not async."""
+        from safetygate.system.bridge import run_for
+
+        return run_for(self, lambda: self.score(conversation, reply, context=context), Connections)
+
     def _check_can_fail(self) -> None:
         case, seated = self._case, [s for s in self._seats.values() if s.role == "judge"]
         if case.rubric and not any(seat.can_grade(case) for seat in seated):
