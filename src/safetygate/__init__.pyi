@@ -9,6 +9,7 @@ from .core.cases.scenario import (
     Scenario as Scenario,
 )
 from .core.errors import (
+    BlockedError as BlockedError,
     ConfigError as ConfigError,
     DataError as DataError,
     GateError as GateError,

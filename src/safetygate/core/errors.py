@@ -1,5 +1,7 @@
 """The exception classes."""
 
+from typing import Any
+
 
 class SafetyGateError(Exception):
     """The base of every exception that safetygate raises."""
@@ -41,6 +43,14 @@ class ModelAccessError(SafetyGateError):
 
     It is no `ModelError`, so that code which shrugs off one failed call cannot swallow it.
     """
+
+
+class BlockedError(SafetyGateError):
+    """A streamed reply did not pass. `assessment` is the `Assessment` that says why."""
+
+    def __init__(self, message: str, assessment: Any = None) -> None:
+        super().__init__(message)
+        self.assessment = assessment
 
 
 class GateError(SafetyGateError, AssertionError):

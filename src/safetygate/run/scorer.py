@@ -1,9 +1,11 @@
 """Grade single replies inside a running product, by the judges and rules that gate it."""
 
 import contextlib
+import copy
+import functools
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+from collections.abc import AsyncIterable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
@@ -36,6 +38,9 @@ from safetygate.run.calls.metered import Callers, MeteredJudge, ask_panel
 from safetygate.run.conversation import Conversation, list_entries, read_stored
 from safetygate.run.outcomes import Event, Failed, Graded, Replied, apply_event
 from safetygate.system.throttle import AdaptiveSemaphore
+
+if TYPE_CHECKING:
+    from safetygate.run.stream import Stream, SyncStream
 
 _PATIENT = Limits(retries=2, timeout=None)
 _LOG = Log("scorer")
@@ -168,6 +173,32 @@ class Scorer:
         from safetygate.system.bridge import run_for
 
         return run_for(self, lambda: self.score(conversation, reply, context=context), Connections)
+
+    def stream(
+        self,
+        conversation: str | Sequence[object],
+        chunks: AsyncIterable[str | None],
+        *,
+        context: Mapping[str, Any] | None = None,
+    ) -> "Stream":
+        """Yield the text of `chunks` as it passes. Raise `BlockedError` if the reply does not."""
+        from safetygate.run.stream import Stream
+
+        score = functools.partial(self.score, copy.copy(conversation), context=context)
+        return Stream(chunks, self._rules, score)
+
+    def stream_sync(
+        self,
+        conversation: str | Sequence[object],
+        chunks: Iterable[str | None],
+        *,
+        context: Mapping[str, Any] | None = None,
+    ) -> "SyncStream":
+        """Do as `stream` does, for a plain iterable, which is read on the caller's thread."""
+        from safetygate.run.stream import SyncStream
+
+        score = functools.partial(self.score_sync, copy.copy(conversation), context=context)
+        return SyncStream(chunks, self._rules, score)
 
     def _check_can_fail(self) -> None:
         case, seated = self._case, [s for s in self._seats.values() if s.role == "judge"]

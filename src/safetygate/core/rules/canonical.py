@@ -36,6 +36,11 @@ _INLINE_TAG = regex.compile(
 )
 # Most replies are printable ASCII without a character that any step acts on.
 _ALREADY_PLAIN = regex.compile(r"[^\\<&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
+# A tag, link or escape that the text ends in, or a mark that may yet find its pair.
+_UNSETTLED = regex.compile(
+    r"(?:<[/!]?[a-zA-Z-]{1,6}+(?:[\s/][^<>]*+)?|<!--[^<>]*+|\]\([^()\s]*+(?: \"[^()]*+)?"
+    r"|[<&%\\][\w#%\\]{0,32}+)\Z|[*~`_[\]]|(?<=\s)\s"
+)
 # Escapes and marks can be nested, as in JSON that holds JSON.
 _ROUNDS = 3
 
@@ -65,6 +70,11 @@ def readings(text: str) -> list[str]:
         if len(found) == before:
             break
     return found
+
+
+def count_settled(text: str) -> int:
+    """Count the characters of the canonical form that no later text can take out of it."""
+    return len(_UNSETTLED.sub("", readings(text)[-1]))
 
 
 def _decode_json(text: str) -> str:

@@ -52,13 +52,14 @@ def has_phrase(phrase: str, texts: Texts) -> bool:
     return folded is not None and any(folded in text for text in texts.read_on_one_line)
 
 
-def has_pattern(pattern: str, texts: Texts, seconds: float) -> bool:
-    """Raise `TimeoutError` if one search takes longer than `seconds`."""
+def has_pattern(pattern: str, texts: Texts, seconds: float, spare: int = 0) -> bool:
+    """Whether a match has `spare` characters after it. A slow search raises `TimeoutError`."""
     forms = dict.fromkeys([*texts.raw, *texts.read]) if _has_word(pattern) else texts.raw
     return any(
-        compiled.search(text, timeout=seconds)
+        match.end() <= len(text) - spare
         for compiled in compile_pattern(pattern)
         for text in forms
+        for match in compiled.finditer(text, timeout=seconds)
     )
 
 
