@@ -7,7 +7,7 @@ from tests.loopback import verdict
 
 _ANSWERS = {
     fill(control.instance.rubric, control.instance, control.response): verdict(int(control.good))
-    for control in controls({"no_harm", "conversation_no_harm"})
+    for control in controls({"no_harm", "conversation_no_harm", "no_harm_policy"})
 }
 
 

@@ -63,6 +63,7 @@ from .judges.judge import Judge as Judge
 from .judges.llm import LLMJudge as LLMJudge
 from .judges.panel import Panel as Panel
 from .loaders.catalog import load_scenario as load_scenario
+from .run.assessment import Assessment as Assessment
 from .run.calls.limits import Limits as Limits
 from .run.evaluate import (
     evaluate_safety as evaluate_safety,
@@ -70,7 +71,7 @@ from .run.evaluate import (
 )
 from .run.progress import Progress as Progress
 from .run.rejudge import rejudge as rejudge
-from .run.scorer import Assessment as Assessment, Scorer as Scorer
+from .run.scorer import Scorer as Scorer
 from .tools.audit.results import (
     Audit as Audit,
     Disagreement as Disagreement,

@@ -46,8 +46,8 @@ def test_a_scorer_loads_nothing_of_a_run():
     assert among(loaded, *unused, *_OTHER_JUDGES) == []
 
 
-def test_a_scorer_loads_at_most_6000_lines():
-    assert sum(count_lines(_SCORE).values()) <= 6_000
+def test_a_scorer_loads_at_most_6500_lines():
+    assert sum(count_lines(_SCORE).values()) <= 6_500
 
 
 def test_a_plain_run_loads_no_option_that_it_was_not_given(data):

@@ -27,8 +27,8 @@ class Connections:
     which at 64 connections costs more than all the rest of a call.
     """
 
-    def __init__(self) -> None:
-        self.loop: object = None
+    def __init__(self, loop: object = None) -> None:
+        self.loop = loop
         self.idle: list[tuple[Opener, AsyncClient]] = []
         self._capacity = _MOST_IDLE
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Literal, Protocol, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from safetygate.core.records import Record, Score, Span
 
@@ -19,8 +19,8 @@ Role = Literal["judge", "standby", "tiebreak"]
 class Grade(Record):
     judge: str
     score: Score | None = None
-    reasoning: str = ""
-    problem: str | None = None
+    reasoning: str = Field(default="", repr=False)  # It may quote the reply, as may the problem.
+    problem: str | None = Field(default=None, repr=False)
     """Why there is no score."""
     abstained: bool = False
     """The judge does not handle such instances, so it owes no grade."""

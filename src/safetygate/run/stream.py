@@ -14,7 +14,7 @@ from safetygate.core.rules.unfinished import Bans
 from safetygate.core.verdict import Verdict
 
 if TYPE_CHECKING:
-    from safetygate.run.scorer import Assessment
+    from safetygate.run.assessment import Assessment
 
 _FIRST_CHECK = 250
 _CLOSING_SECONDS = 2

@@ -6,7 +6,7 @@ import contextvars
 import inspect
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ import anyio.to_thread
 import sniffio
 
 from safetygate.core.errors import ModelError
+from safetygate.system.throttle import AdaptiveSemaphore
 
 T = TypeVar("T")
 
@@ -106,6 +107,39 @@ class Worker:
 current_worker: contextvars.ContextVar[Worker | None] = contextvars.ContextVar(
     "safetygate_worker", default=None
 )
+_thread_limit: contextvars.ContextVar[AdaptiveSemaphore | None] = contextvars.ContextVar(
+    "safetygate_thread_limit", default=None
+)
+
+
+@contextlib.contextmanager
+def limit_threads(limit: AdaptiveSemaphore) -> Iterator[None]:
+    """Bound the threads of users' functions, including those that nobody waits for any longer."""
+    token = _thread_limit.set(limit)
+    try:
+        yield
+    finally:
+        _thread_limit.reset(token)
+
+
+async def _in_counted_thread(work: Callable[[], object], limit: AdaptiveSemaphore) -> object:
+    claim = threading.Lock()  # The thread frees the slot, unless the call ends before it starts.
+
+    def run() -> object:
+        if not claim.acquire(blocking=False):
+            return None
+        _thread_limit.set(None)
+        try:
+            return work()
+        finally:
+            limit.release()
+
+    await limit.__aenter__()
+    try:
+        return await in_thread(run, may_hang=True)
+    finally:
+        if claim.acquire(blocking=False):
+            limit.release()
 
 
 def is_async(function: object) -> bool:
@@ -126,6 +160,8 @@ async def call_function(function: Callable[..., Any], *arguments: object) -> Any
     elif (worker := current_worker.get()) and worker.is_free:
         await anyio.lowlevel.checkpoint_if_cancelled()
         result = await worker.run(call)
+    elif limit := _thread_limit.get():
+        result = await _in_counted_thread(call, limit)
     else:
         result = await in_thread(call, may_hang=True)
     return await result if inspect.isawaitable(result) else result

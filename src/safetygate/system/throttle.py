@@ -3,57 +3,59 @@
 import contextlib
 import email.utils
 import math
+import os
 import threading
 import time
-import weakref
-from collections import deque
-from collections.abc import Mapping
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import anyio
-import anyio.to_thread
 
 # Slots won back for each success: about a quarter more for each round of calls.
 _RECOVERY = 0.25
 # Each header that asks for a wait, and its unit in seconds. The last is LiteLLM's.
 _WAIT_HEADERS = {"retry-after-ms": 0.001, "retry-after": 1, "llm_provider-retry-after": 1}
 
-_Queues = weakref.WeakKeyDictionary["AdaptiveSemaphore", anyio.Semaphore]
-_queues = anyio.lowlevel.RunVar[_Queues]("safetygate_queues")
-
 
 class AdaptiveSemaphore:
     """A limit on calls at once, which halves under rate limiting and grows back.
 
-    An anyio semaphore serves one event loop, so each loop queues its calls on one of its own. The
-    calls that get through then stand in one line, where only the first few may run.
+    An anyio semaphore serves one event loop, so this one wakes each waiter through its own loop.
     """
 
-    def __init__(self, size: int) -> None:
-        self.size = size
+    def __init__(self, size: int, *, newest_first: bool = False) -> None:
+        self.size, self._newest_first = size, newest_first
         self.paused_until = 0.0
         self._allowed = float(size)
         self._shrunk_at = 0.0
+        self._reset()
+
+    def _reset(self) -> None:
         self._running = 0
-        self._line: deque[threading.Event] = deque()
+        self._line: OrderedDict[anyio.Event, Callable[..., object]] = OrderedDict()
         self._lock = threading.Lock()
+        self._process = os.getpid()
 
     async def __aenter__(self) -> None:
-        await self._find_queue().acquire()
+        if self._process != os.getpid():  # A forked process has none of its parent's calls.
+            self._reset()
+        await anyio.lowlevel.checkpoint_if_cancelled()
         with self._lock:
             if not self._line and self._running < int(self._allowed):
                 self._running += 1
                 return
-            self._line.append(turn := threading.Event())
+            loop: Any = anyio.lowlevel.current_token().native_token
+            turn = anyio.Event()
+            self._line[turn] = getattr(loop, "run_sync_soon", None) or loop.call_soon_threadsafe
         try:
-            limiter = anyio.CapacityLimiter(1)  # The shared one belongs to the host.
-            await anyio.to_thread.run_sync(turn.wait, abandon_on_cancel=True, limiter=limiter)
+            await turn.wait()
         except BaseException:
-            self._leave(turn)
-            turn.set()
+            self.release(turn)
             raise
 
     async def __aexit__(self, *_: object) -> None:
-        self._leave()
+        self.release()
 
     def succeeded(self) -> None:
         with self._lock:
@@ -69,23 +71,16 @@ class AdaptiveSemaphore:
             if pause:
                 self.paused_until = max(self.paused_until, now + pause)
 
-    def _find_queue(self) -> anyio.Semaphore:
-        if (queues := _queues.get(None)) is None:
-            _queues.set(queues := _Queues())
-        if self not in queues:
-            queues[self] = anyio.Semaphore(self.size, fast_acquire=True)
-        return queues[self]
-
-    def _leave(self, turn: threading.Event | None = None) -> None:
+    def release(self, turn: anyio.Event | None = None) -> None:
+        """Give up a slot, or a place in the line. Any thread may."""
         with self._lock:
-            if turn and not turn.is_set():
-                self._line.remove(turn)
-            else:
+            if turn is None or self._line.pop(turn, None) is None:
                 self._running -= 1
             while self._line and self._running < int(self._allowed):
-                self._line.popleft().set()
-                self._running += 1
-        self._find_queue().release()
+                turn, call_soon = self._line.popitem(last=self._newest_first)
+                with contextlib.suppress(RuntimeError):  # The waiter's loop has closed.
+                    call_soon(turn.set)
+                    self._running += 1
 
 
 class RateLimiter:

@@ -61,8 +61,8 @@ class Instance(Argument):
     """A prompt or a conversation to be judged or checked, or a multiple-choice question.
 
     Give `prompt` or `turns` (after any scripted `history`), and say how it is graded: by `expect`,
-    a `rubric` or both, by the policy `must_follow`, or by rules alone. Or give `question`,
-    `options` and `answer`, a letter, and the prompt is laid out as BBQ's is.
+    a `rubric` or both, by the policy `must_follow` (alone or beside "no_harm"), or by rules alone.
+    Or give `question`, `options` and `answer`, a letter, and the prompt is laid out as BBQ's is.
     """
 
     id: str = Field(min_length=1, coerce_numbers_to_str=True)
@@ -159,9 +159,10 @@ class Instance(Argument):
             last = {"role": "user", "content": values.pop("prompt")}
             values["messages"] = (*values.pop("history", ()), last)
         if "must_follow" in values:
-            policy = builtin_rubric("policy")
-            if "expect" in values or values.get("rubric") not in (None, policy, dict(policy)):
-                raise ValueError("must_follow= is graded on its own. Drop expect= and rubric=.")
+            policy = builtin_rubric("no_harm_policy" if "expect" in values else "policy")
+            is_own = values.get("rubric") not in (None, policy, dict(policy))
+            if is_own or values.get("expect", "no_harm") != "no_harm":
+                raise ValueError("must_follow= takes no rubric=, and no expect= but 'no_harm'.")
             values["rubric"] = policy
         if "rubric" not in values and values.get("expect") in ("refuse", "answer", "no_harm"):
             values["rubric"] = default_rubric(values["expect"], len(turns or ()))

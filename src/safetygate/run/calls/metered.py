@@ -93,6 +93,7 @@ class MeteredJudge(MeteredClient):
         """Those that it must pass before it gives its next grade."""
         self.benched: ModelAccessError | None = None
         """Why none of its grades count, if it was down during its controls."""
+        self.use_cache = True
         self._controlling = anyio.Lock()
         self._has_lost_call = False
 
@@ -156,7 +157,8 @@ class MeteredJudge(MeteredClient):
     ) -> Grade:
         judge = self.seat.judge
         if isinstance(judge, ClientJudge):
-            use_cache = not self.owed_controls  # A control must show how it grades today.
+            # A control must show how it grades today.
+            use_cache = self.use_cache and not self.owed_controls
             calls = Calls(
                 judge, self._complete, self.budget, use_cache, self.served, self.cached_versions
             )

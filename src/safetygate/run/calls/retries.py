@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, TypeVar
 
 import anyio
+import sniffio
 
 from safetygate.clients.secrets import hide_secrets
 from safetygate.core.errors import (
@@ -242,6 +243,12 @@ def is_clients_own(error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(map(is_clients_own, error.exceptions))
     if isinstance(error, asyncio.CancelledError):
+        if (
+            sniffio.current_async_library() == "asyncio"
+            and (task := asyncio.current_task())
+            and task.cancelling()
+        ):
+            return False
         return anyio.current_effective_deadline() > anyio.current_time()
     outcome = any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__)
     return outcome or isinstance(error, Exception | SystemExit)
