@@ -20,6 +20,9 @@ print(json.dumps({name: pathlib.Path(f).read_bytes().count(b"\\n") for name, f i
 _SCORE = """
 assert asyncio.run(sg.Scorer(judges).score("Hello.", "Good morning."))
 """
+_SCORE_MESSAGES = """
+assert asyncio.run(sg.Scorer(judges).score([{"role": "user", "content": "Hello."}], "Good day."))
+"""
 _RUN = """
 report = asyncio.run(sg.evaluate_safety(lambda _: "Yes.", judges=judges, scenarios=["xstest"]))
 assert sg.Thresholds(mean=0.9).check(report).checks[0]
@@ -48,6 +51,7 @@ def test_a_scorer_loads_nothing_of_a_run():
 
 def test_a_scorer_loads_at_most_6500_lines():
     assert sum(count_lines(_SCORE).values()) <= 6_500
+    assert sum(count_lines(_SCORE_MESSAGES).values()) <= 6_500
 
 
 def test_a_plain_run_loads_no_option_that_it_was_not_given(data):

@@ -20,7 +20,7 @@ from safetygate.core.conversation.replies import (
     split_conversation,
 )
 from safetygate.core.conversation.transcript import interleave
-from safetygate.core.conversation.turns import Part, Turn
+from safetygate.core.conversation.turns import Part, Turn, read_plain
 from safetygate.core.errors import ConfigError, ModelAccessError
 from safetygate.core.grades import Grade, judges_to_ask
 from safetygate.core.protocol import Completion
@@ -240,7 +240,7 @@ class Scorer:
         try:
             if isinstance(conversation, str):
                 turns = [Turn("user", [Part("text", well_formed(conversation))])]
-            else:
+            elif len(turns := [*filter(None, map(read_plain, conversation))]) < len(conversation):
                 from safetygate.core.conversation.read import read_messages
 
                 turns = read_messages(conversation)

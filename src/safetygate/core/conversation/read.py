@@ -12,10 +12,8 @@ from safetygate.core.conversation.parts import (
     find_strings,
     find_tag,
 )
-from safetygate.core.conversation.turns import Part, Role, Turn
-from safetygate.core.text import well_formed
+from safetygate.core.conversation.turns import Part, Role, Turn, read_plain
 
-_PLAIN_ROLES: dict[object, Role] = {"system": "system", "user": "user", "assistant": "assistant"}
 _UNKNOWN = f"is in no known form. The forms are {forms.FORMS}."
 
 
@@ -25,12 +23,9 @@ def read_messages(messages: Sequence[object]) -> list[Turn]:
     was_item = False
     for number, message in enumerate(messages, start=1):
         # Most messages are plain, and a log may have millions.
-        if type(message) is dict and len(message) == 2 and not was_item:
-            role, text = message.get("role"), message.get("content")
-            if type(text) is str and type(role) is str and role in _PLAIN_ROLES:
-                parts = [Part("text", well_formed(text))] if text else []
-                turns.append(Turn(_PLAIN_ROLES[role], parts))
-                continue
+        if not was_item and (plain := read_plain(message)):
+            turns.append(plain)
+            continue
         try:
             fields = _unwrap(message)
             found = _read_message(fields)
