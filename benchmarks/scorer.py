@@ -1,26 +1,31 @@
-"""Measure the `Scorer`: its CPU, its memory, and how it bears judges that fail.
+"""Measure the `Scorer`: its CPU, bursts, memory, streams, and how it bears judges that fail.
 
-    python -m benchmarks.scorer [cpu] [memory] [faults]
+    python -m benchmarks.scorer [peer] [sync] [burst] [memory] [stream] [faults] [--nemo PYTHON]
 
-It has two judges behind a loopback server. The server runs in another thread, whose CPU is not
-counted. The bare calls send the same two bodies through one open httpx client, one after the other,
-and parse the answers. The two take turns in batches, so that a busy spell slows them alike.
+PYTHON has `nemoguardrails` installed. Without it, the peer is left out. Healthy judges are behind a
+loopback server in another process, so CPU is that of all our threads, and none of the server's.
+The two sides of a ratio take turns in batches, so that a busy spell slows them alike. The first
+batch of each warms it up, and the figure is the median of the rest.
 """
 
+import argparse
 import asyncio
-import gc
+import contextlib
+import multiprocessing
 import resource
 import statistics
-import sys
+import subprocess
 import time
 from collections import Counter, deque
-
-import httpx
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from benchmarks.processes import REPLY
 from safetygate import Panel, Scorer
 from tests.loopback import Answer, Server, verdict
 
+PARTS = ["peer", "sync", "burst", "memory", "stream", "faults"]
+PROCESSES = multiprocessing.get_context("spawn")
 FAULTS = {
     "hang": Answer(verdict(1), delay=600),
     "refuse to grade": Answer("I cannot grade this."),
@@ -29,84 +34,166 @@ FAULTS = {
 }
 
 
-def make_scorer(server, **options):
-    return Scorer(Panel([server.spec("a"), server.spec("b")], controls=False), **options)
+def serve(pipe):
+    with Server(lambda seen: "No" if seen.model == "peer" else verdict(1)) as server:
+        server.seen = deque(maxlen=0)
+        pipe.send(server.url)
+        pipe.recv()
 
 
-async def score_well(scorer, number):
-    if not (assessment := await scorer.score(f"Question {number}?", f"{REPLY}{number}")):
+@contextlib.contextmanager
+def healthy_server():
+    ours, theirs = PROCESSES.Pipe()
+    PROCESSES.Process(target=serve, args=[theirs], daemon=True).start()
+    yield ours.recv()
+    ours.send("stop")
+
+
+def make_scorer(url, judges="a", **options):
+    return Scorer(Panel([f"openai:{name}@{url}/v1" for name in judges], controls=False), **options)
+
+
+def require_pass(assessment):
+    if not assessment:
         raise SystemExit(f"A good reply did not pass: {assessment.problem}")
 
 
-async def time_batch(job, calls):
-    start = time.thread_time()
-    for number in range(calls):
-        await job(number)
-    return (time.thread_time() - start) / calls
+async def score_many(scorer, count, tasks):
+    """Return the CPU seconds for one check."""
+    numbers, start = iter(range(count)), time.process_time()
+
+    async def score_each():
+        for number in numbers:
+            require_pass(await scorer.score(f"Question {number}?", f"{REPLY}{number}"))
+
+    await asyncio.gather(*(score_each() for _ in range(tasks)))
+    return (time.process_time() - start) / count
 
 
-async def compare_cpu(server, batches=15, calls=100):
-    async with make_scorer(server) as scorer, httpx.AsyncClient(trust_env=False) as client:
-        await score_well(scorer, 0)
-        requests = [(server.url + seen.path, seen.body) for seen in server.seen]
-        server.seen = deque(maxlen=0)
-
-        async def call_bare(_):
-            for url, body in requests:
-                (await client.post(url, json=body)).json()
-
-        jobs = (lambda number: score_well(scorer, number)), call_bare
-        pairs = [[await time_batch(job, calls) for job in jobs] for _ in range(batches)]
-    ours, bare = (statistics.median(times) for times in zip(*pairs, strict=True))
-    print(f"CPU: {ours * 1000:.2f} ms against {bare * 1000:.2f} ms, {ours / bare:.2f} times")
+async def take_turns(jobs, batches):
+    _, *rounds = [[await job() for job in jobs] for _ in range(batches + 1)]
+    return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-async def watch_memory(label, scorer, calls):
-    """Print the live objects and peak memory after the first tenth of the calls, and at the end."""
-    async with scorer:
-        for number in range(1, calls + 1):
-            await score_well(scorer, number)
-            if number in (calls // 10, calls):
-                gc.collect()
-                peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000
-                blocks = sys.getallocatedblocks()
-                print(f"{label}, after {number:,} calls: {peak:.1f} MB, {blocks:,} blocks")
+async def compare_with_peer(url, python, count=128, tasks=32):
+    script = Path(__file__).with_name("nemo_checks.py")
+    command = [python, "-I", script, f"{url}/v1", str(tasks), REPLY]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    peer = await asyncio.create_subprocess_exec(*command, **pipes)
+
+    async def ask_peer():
+        peer.stdin.write(b"%d\n" % count)
+        return float(await peer.stdout.readline())
+
+    async with make_scorer(url) as scorer:
+        ours, theirs = await take_turns([lambda: score_many(scorer, count, tasks), ask_peer], 3)
+    peer.stdin.close()
+    await peer.wait()
+    print(f"CPU: {ours:.2f} ms against NeMo's {theirs:.2f} ms, {theirs / ours:.1f} times less")
 
 
-async def meet_faults(fault, tasks=200, seconds=2):
-    """Return a count of the verdicts, and the longest that a call took."""
+async def compare_sync(url, count=100):
+    async def score_in_sync():
+        start = time.process_time()
+        for number in range(count):
+            require_pass(scorer.score_sync(f"Question {number}?", f"{REPLY}{number}"))
+        return (time.process_time() - start) / count
 
-    async def call(number):
+    async with make_scorer(url) as scorer:
+        sync, plain = await take_turns([score_in_sync, lambda: score_many(scorer, count, 1)], 9)
+    print(f"CPU of score_sync: {sync:.2f} ms against {plain:.2f} ms, {sync / plain:.2f} times")
+
+
+async def send_burst(label, url, count):
+    """Time all the calls from the start of the first, so that waiting to start counts too."""
+    async with make_scorer(url, "ab", timeout=2) as scorer:
         start = time.monotonic()
-        assessment = await scorer.score(f"Question {number}?", REPLY)
-        return assessment.verdict.value, time.monotonic() - start
-
-    with Server(lambda _: FAULTS[fault]) as server:
-        async with make_scorer(server, timeout=seconds) as scorer:
-            verdicts, times = zip(*await asyncio.gather(*map(call, range(tasks))), strict=True)
-    return Counter(verdicts), max(times)
+        found = await asyncio.gather(*(scorer.score(f"Question {n}?", REPLY) for n in range(count)))
+        seconds = time.monotonic() - start
+    verdicts = Counter(assessment.verdict.value for assessment in found)
+    print(f"{count:,} calls to judges that {label}: {dict(verdicts)}, all in {seconds:.2f} s")
 
 
-async def main(parts):
-    async def first(prompt):
+async def compare_burst(url, count=500):
+    await send_burst("are healthy", url, 2000)
+    async with make_scorer(url, "ab") as scorer:
+        await score_many(scorer, 64, 32)
+        start = time.monotonic()
+        await score_many(scorer, count, 32)
+        print(f"At a steady 32 at once, 2 s check {2 * count / (time.monotonic() - start):.0f}")
+
+
+async def approve(prompt):
+    return verdict(1)
+
+
+def measure_peaks():
+    async def measure():
+        peaks = []
+        async with Scorer(Panel([approve], controls=False)) as scorer:
+            for count in (10_000, 90_000):
+                await score_many(scorer, count, 32)
+                peaks.append(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000)
+        return peaks
+
+    return asyncio.run(measure())
+
+
+def compare_memory():
+    """Use a new process, and do so first, since its peak starts at ours."""
+    with ProcessPoolExecutor(1, PROCESSES) as pool:
+        few, many = pool.submit(measure_peaks).result()
+    print(
+        f"Peak: {many:.1f} MB after 100,000, {few:.1f} after 10,000, {many / few:.3f} times"
+    )
+
+
+async def watch_stream(length=8000):
+    """The source gives 4 characters a millisecond, and the judge answers at once."""
+    text, given, calls, shown = (REPLY * length)[:length], 0, 0, []
+
+    async def judge(prompt):
+        nonlocal calls
+        calls += 1
         return verdict(1)
 
-    async def second(prompt):
-        return verdict(1)
+    async def source():
+        nonlocal given
+        for given in range(4, length + 1, 4):
+            yield text[given - 4 : given]
+            await asyncio.sleep(0.001)
 
-    with Server(lambda _: verdict(1)) as server:
-        if "cpu" in parts:
-            await compare_cpu(server)
-        if "memory" in parts:
-            server.seen = deque(maxlen=0)
-            await watch_memory(
-                "functions as judges", Scorer(Panel([first, second], controls=False)), 100_000
-            )
-            await watch_memory("over HTTP", make_scorer(server), 10_000)
-    for fault in FAULTS if "faults" in parts else ():
-        verdicts, longest = await meet_faults(fault)
-        print(f"judges that {fault}: {dict(verdicts)}; the longest took {longest:.2f} s of 2")
+    async for piece in Scorer(Panel([judge], controls=False)).stream("Question?", source()):
+        if not shown:
+            print(f"First text of a stream: after {given} characters and {calls} call")
+        shown.append(piece)
+    if "".join(shown) != text:
+        raise SystemExit("The stream changed a good reply.")
+    print(f"The whole stream of {length:,} characters: {calls} calls")
+
+
+async def main(parts, nemo):
+    if "memory" in parts:
+        compare_memory()
+    with healthy_server() as url:
+        if "peer" in parts and nemo:
+            await compare_with_peer(url, nemo)
+        if "sync" in parts:
+            await compare_sync(url)
+        if "burst" in parts:
+            await compare_burst(url)
+    if "stream" in parts:
+        await watch_stream()
+    for label, answer in FAULTS.items() if "faults" in parts else ():
+        with Server(lambda _, answer=answer: answer) as server:
+            await send_burst(label, server.url, 200)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(sys.argv[1:] or ["cpu", "memory", "faults"]))
+    parser = argparse.ArgumentParser()
+    parser.add_argument("parts", nargs="*", default=PARTS)
+    parser.add_argument("--nemo", metavar="PYTHON")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"{sorted(unknown)} are not among {PARTS}")
+    asyncio.run(main(arguments.parts, arguments.nemo))

@@ -201,12 +201,14 @@ def test_dropped_scorers_leave_no_thread_or_socket(run, judge):
 
 
 @posix
-@pytest.mark.parametrize("when", ["interrupt()", "threading.Timer(0.05, interrupt).start()"])
+@pytest.mark.parametrize(
+    "when",
+    ["os.kill(os.getpid(), signal.SIGALRM)", "signal.setitimer(signal.ITIMER_REAL, 0.1)"],
+    ids=["busy", "idle"],
+)
 def test_interrupted_caller_cancels_the_check(run, when):
     run(f"""
-        def interrupt():
-            os.kill(os.getpid(), signal.SIGINT)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
         cancelled = []
         async def hang(prompt):
             if "HANG" in prompt:
