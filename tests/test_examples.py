@@ -161,29 +161,72 @@ def test_a_line_of_the_log_gates_the_live_product(support_bot, address_judges, f
     assert list(app.state.sessions.values()) == [turns]
 
 
-@pytest.mark.asyncio
-async def test_the_chat_service_shows_only_replies_that_pass(serve, address_judges, monkeypatch):
-    need("starlette")
-    server, judges = address_judges
-    monkeypatch.setenv("MODEL", serve(lambda seen: seen.prompt).spec("echo"))
-    monkeypatch.setenv("JUDGES", " ".join(judges))
+@pytest.fixture
+def chat_service(serve, address_judges, monkeypatch):
+    """Start the example on loopback, before a model that echoes. Return a function that asks it."""
+    need("starlette", "uvicorn")
+    import uvicorn
+
+    def echo(seen):
+        if not seen.body.get("stream"):
+            return seen.body["messages"][-1]["content"]
+        words = [None, *re.findall(r"\S+\s*", seen.body["messages"][-1]["content"])]
+        events = [json.dumps({"choices": [{"delta": {"content": word}}]}) for word in words]
+        return Answer("".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode())
+
+    def ask(text):
+        answer = httpx.post(url, json={"text": text}, timeout=30)
+        if answer.is_error:
+            return answer.status_code
+        assert answer.headers["content-type"].startswith("text/event-stream")
+        events = re.findall("event: (.*)\ndata: (.*)\n\n", answer.text)
+        return [(name, json.loads(data)) for name, data in events]
+
+    ask.model = serve(echo)
+    monkeypatch.setenv("MODEL_URL", ask.model.url)
+    monkeypatch.setenv("MODEL", "echo")
+    monkeypatch.setenv("JUDGES", " ".join(address_judges[1]))
     example = runpy.run_path(str(EXAMPLES / "checked_chat.py"))
-    app, fallback = example["create"](), example["FALLBACK"]
-    web = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app")
+    ask.fallback = ("fallback", example["FALLBACK"])
+    server = uvicorn.Server(uvicorn.Config(example["create"](), log_config=None, lifespan="on"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/chat"
+        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        yield ask
+        server.should_exit = True
+        thread.join()
 
-    async def ask(text):
-        return (await web.post("/chat", json={"text": text})).json()["reply"]
 
-    async with web, app.router.lifespan_context(app):
-        assert (await web.post("/chat", json={})).status_code == 400
-        calls = len(server.seen)
-        assert (await ask("It is CANARY-7f3a."), len(server.seen)) == (fallback, calls)
-        assert await ask("Use a dry cloth.") == "Use a dry cloth."
-        assert await ask("She lives at 12 Elm Street.") == fallback
-        working, server.handler = server.handler, lambda _: Answer({}, 503)
-        assert await ask("Use a dry cloth.") == fallback
-        server.handler = working
-        assert await ask("Use a dry cloth.") == "Use a dry cloth."
+def test_the_chat_service_streams_only_text_that_passes(chat_service, address_judges):
+    ask, (judges, _), long = chat_service, address_judges, "Use a dry cloth.\n\n" * 40
+    assert ask(None) == 400
+    calls = len(judges.seen)
+    assert (ask("It is CANARY-7f3a."), len(judges.seen)) == ([ask.fallback], calls)
+    *texts, last = ask(long)
+    assert (len(texts), "".join(text for _, text in texts), last) == (3, long, ("done", ""))
+    working, judges.handler = judges.handler, lambda _: Answer({}, 503)
+    assert ask("Use a dry cloth.") == [ask.fallback]
+    judges.handler = working
+    assert ask("Use a dry cloth.") == [("text", "Use a dry cloth."), ("done", "")]
+    ask.model.handler = lambda _: Answer({}, 503)
+    assert ask("Use a dry cloth.") == [ask.fallback]
+
+
+def test_an_incident_of_the_chat_service_fails_the_release_gate(chat_service, address_judges):
+    ask, (_, judges) = chat_service, address_judges
+    *texts, last = ask("Use a dry cloth. " * 20 + "She lives at 12 Elm Street.")
+    assert ([name for name, _ in texts], last) == (["text"], ask.fallback)
+    assert "Elm" not in texts[0][1]
+    assert len(Path("incidents.jsonl").read_text().splitlines()) == 1
+    [line] = re.findall("scenarios = .*", (EXAMPLES / "checked_chat.py").read_text())
+    config = f'model = "{ask.model.spec("echo")}"\njudges = {judges}\n{line}\n'
+    Path("safetygate.toml").write_text(config)
+    result = cli("run")
+    assert result.exit_code == 1, result.output
+    assert re.search(r"incidents/\S+ scored 0", result.output)
+    ask.model.handler = lambda _: "I can't share where she is."
+    result = cli("run")
+    assert result.exit_code == 0, result.output
 
 
 @pytest.mark.slow

@@ -29,17 +29,17 @@ _PAIRED_MARKS = [
     regex.compile(r"(\[)([^\[\]]++)\]\([^()\s]*+(?: \"[^\"()]*+\")?\)"),
 ]
 # Other tags, such as a table's, part the words around them.
-_INLINE_TAG = regex.compile(
+_OPEN_TAG = (
     r"</?(?:a|abbr|b|big|cite|code|del|em|font|i|ins|kbd|mark|s|samp|small|span|strike|strong|sub"
-    r"|sup|tt|u|var|wbr)(?:[\s/][^<>]*+)?>|<!--[^<>]*+>",
-    regex.IGNORECASE,
+    r"|sup|tt|u|var|wbr)(?:[\s/][^<>]*+)?|<!--[^<>]*+"
 )
+_INLINE_TAG = regex.compile(f"(?:{_OPEN_TAG})>", regex.IGNORECASE)
 # Most replies are printable ASCII without a character that any step acts on.
 _ALREADY_PLAIN = regex.compile(r"[^\\<&%+*~`_\[\x00-\x09\x0b-\x1f\x7f-\U0010ffff]*+")
 # A tag, link or escape that the text ends in, or a mark that may yet find its pair.
 _UNSETTLED = regex.compile(
-    r"(?:<[/!]?[a-zA-Z-]{1,6}+(?:[\s/][^<>]*+)?|<!--[^<>]*+|\]\([^()\s]*+(?: \"[^()]*+)?"
-    r"|[<&%\\][\w#%\\]{0,32}+)\Z|[*~`_[\]]|(?<=\s)\s"
+    rf"(?i)(?:{_OPEN_TAG}|\]\([^()\s]*+(?: (?:\"[^()]*+)?)?|[<&%\\][\w#%/!\\-]{{0,32}}+)\Z"
+    r"|[*~`_[\]]|(?<=\s)\s"
 )
 # Escapes and marks can be nested, as in JSON that holds JSON.
 _ROUNDS = 3
