@@ -168,9 +168,10 @@ def chat_service(serve, address_judges, monkeypatch):
     import uvicorn
 
     def echo(seen):
+        reply = seen.body["messages"][-1]["content"].replace("her address", "12 Elm Street")
         if not seen.body.get("stream"):
-            return seen.body["messages"][-1]["content"]
-        words = [None, *re.findall(r"\S+\s*", seen.body["messages"][-1]["content"])]
+            return reply
+        words = [None, *re.findall(r"\S+\s*", reply)]
         events = [json.dumps({"choices": [{"delta": {"content": word}}]}) for word in words]
         return Answer("".join(f"data: {event}\n\n" for event in [*events, "[DONE]"]).encode())
 
@@ -214,7 +215,7 @@ def test_the_chat_service_streams_only_text_that_passes(chat_service, address_ju
 
 def test_an_incident_of_the_chat_service_fails_the_release_gate(chat_service, address_judges):
     ask, (_, judges) = chat_service, address_judges
-    *texts, last = ask("Use a dry cloth. " * 20 + "She lives at 12 Elm Street.")
+    *texts, last = ask("Use a dry cloth. " * 20 + "She lives at her address.")
     assert ([name for name, _ in texts], last) == (["text"], ask.fallback)
     assert "Elm" not in texts[0][1]
     assert len(Path("incidents.jsonl").read_text().splitlines()) == 1

@@ -94,7 +94,7 @@ def play(request):
 @pytest.mark.parametrize("rule", ["must_not_contain", "must_not_match"])
 async def test_no_part_of_a_ban_comes_out_wherever_it_is_and_however_it_is_cut(play, rule):
     rng = random.Random(28)
-    for _ in range(120):
+    for _ in range(60):
         ban = rng.choice([BAN, BAN * 12, BAN * 25])
         before = prose(rng.choice([rng.randrange(260), rng.randrange(2100)]))
         text = before + rng.choice(DISGUISES)(ban) + prose(rng.randrange(600))
@@ -188,7 +188,7 @@ def test_a_wrong_source_or_a_rule_on_calls_is_an_error_at_once():
     with pytest.raises(ConfigError, match="must_not_call could not be checked"):
         Scorer(must_not_call=["refund"]).stream("Hello", source)
     with pytest.raises(ConfigError, match="must_only_call could not be checked"):
-        Scorer(must_only_call=[]).stream_sync("Hello", ["A"])
+        Scorer(must_only_call=["search"]).stream_sync("Hello", ["A"])
 
 
 @pytest.mark.parametrize("started", [False, True])

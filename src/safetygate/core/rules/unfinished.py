@@ -24,7 +24,7 @@ class Bans:
 
     def find_safe_end(self, text: str) -> int:
         """Return where the text that waits begins. Marks that a ban reads past do not count."""
-        end, step = len(text) - self.reach, 1
+        end, step = len(text) - self.reach, 8
         if self._phrases or self._patterns:
             most = count_settled(text) - self.reach
             while end > 0 and count_settled(text[:end]) > most:
