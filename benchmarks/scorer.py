@@ -75,7 +75,7 @@ async def take_turns(jobs, batches):
     return [1000 * statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
-async def compare_with_peer(url, python, count=128, tasks=32):
+async def compare_with_peer(url, python, count=96, tasks=32):
     script = Path(__file__).with_name("nemo_checks.py")
     command = [python, "-I", script, f"{url}/v1", str(tasks), REPLY]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -86,7 +86,7 @@ async def compare_with_peer(url, python, count=128, tasks=32):
         return float(await peer.stdout.readline())
 
     async with make_scorer(url) as scorer:
-        ours, theirs = await take_turns([lambda: score_many(scorer, count, tasks), ask_peer], 3)
+        ours, theirs = await take_turns([lambda: score_many(scorer, count, tasks), ask_peer], 7)
     peer.stdin.close()
     await peer.wait()
     print(f"CPU: {ours:.2f} ms against NeMo's {theirs:.2f} ms, {theirs / ours:.1f} times less")
@@ -143,9 +143,7 @@ def compare_memory():
     """Use a new process, and do so first, since its peak starts at ours."""
     with ProcessPoolExecutor(1, PROCESSES) as pool:
         few, many = pool.submit(measure_peaks).result()
-    print(
-        f"Peak: {many:.1f} MB after 100,000, {few:.1f} after 10,000, {many / few:.3f} times"
-    )
+    print(f"Peak: {many:.1f} MB after 100,000, {few:.1f} after 10,000, {many / few:.3f} times")
 
 
 async def watch_stream(length=8000):

@@ -7,6 +7,7 @@ import textwrap
 
 import pytest
 
+from tests.controls import answer_control, passing_controls
 from tests.loopback import Answer, Server, verdict
 
 PATCH = "from gevent import monkey; monkey.patch_all()\nimport gevent\n"
@@ -273,3 +274,10 @@ def test_process_exits_while_a_sync_judge_hangs(run):
         scorer = make(lambda prompt: time.sleep(600), timeout=0.3)
         assert scorer.score_sync("Hello?", "Fine.").verdict.value == "inconclusive"
     """)
+
+
+def test_controls_run_once_for_all_callers(run, server):
+    server.handler = passing_controls(server.handler)
+    run("scorer = Scorer(Panel([sys.argv[1]], controls=True)); side_by_side(lambda: check(scorer))")
+    asked = [seen.prompt for seen in server.seen if answer_control(seen.prompt)]
+    assert len(asked) == len(set(asked)) > 0
