@@ -25,7 +25,7 @@ class Assessment(Record):
     grades: tuple[Grade, ...] = ()
     broken: tuple[BrokenRule, ...] = ()
     problem: str | None = Field(default=None, repr=False)
-    """Why the verdict is inconclusive. It may quote a judge, and so the reply."""
+    """Why it is inconclusive, or that only a split failed it. It may quote the reply."""
     _scored: tuple[Instance, Completion] = PrivateAttr()
 
     def __bool__(self) -> bool:

@@ -26,7 +26,7 @@ from safetygate.core.grades import Grade, judges_to_ask
 from safetygate.core.protocol import Completion
 from safetygate.core.records import Message
 from safetygate.core.replies import Reply
-from safetygate.core.report.result import Result, blank_result, holds, replies_of
+from safetygate.core.report.result import Result, blank_result, fails_by_split, holds, replies_of
 from safetygate.core.rules.check import PATTERN_SECONDS, RuleChecker
 from safetygate.core.rules.kinds import RULES
 from safetygate.core.spelling import spell
@@ -51,7 +51,11 @@ if TYPE_CHECKING:
 _PATIENT = Limits(retries=2, timeout=None)
 _LOG = Log("scorer")
 _VERDICTS = {True: Verdict.PASS, False: Verdict.FAIL, None: Verdict.INCONCLUSIVE}
-_SPLIT = "The judges disagree."
+_SPLIT_SECONDS = 0.1
+_SPLIT = (
+    "The judges split: they disagree on this reply. A tie-break settles that, as in "
+    "Panel(judges, tiebreak=...)."
+)
 _ONLY_REFUSALS = "It tells only refusals, and a refusal may go on to do harm. Add a language model."
 _doors = anyio.lowlevel.RunVar[anyio.Lock]("safetygate_doors")
 
@@ -293,8 +297,10 @@ class Scorer:
                 Graded(await self._get_vote(self._seats[name], assessing, scope.deadline))
             )
             tried.add(name)
-            if holds(assessing.result) is not None:
-                scope.cancel()
+            if (is_held := holds(assessing.result)) is not None:
+                # After a fail, the other judge gets a moment to show whether the two split.
+                moment = 0 if is_held else _SPLIT_SECONDS
+                scope.deadline = min(scope.deadline, anyio.current_time() + moment)
 
         with stopper.catching():
             await ask_panel(
@@ -381,19 +387,21 @@ class _Assessing:
         lost = [grade for grade in result.grades if grade.missing and grade.asked]
         causes = [late, self.error, *(f"{grade.judge}: {grade.problem}" for grade in lost)]
         problem = " ".join(filter(None, causes)) or result.problem or _SPLIT
+        is_split = not is_open and fails_by_split(result, result.must_score or 0)
         assessment = Assessment(
             verdict=verdict,
             score=None if is_open else result.score,
             bounds=result.bounds,
             grades=result.grades,
             broken=result.broken,
-            problem=problem if is_open else None,
+            problem=problem if is_open else _SPLIT if is_split else None,
         )
         assessment._scored = self.instance, completion
         # What a judge or a rule's function says of a problem may quote the reply.
         told = [f"{grade.judge} gave no grade that counts." for grade in lost]
         if is_open and (late or not told):
             told.append(late or (_SPLIT if problem == _SPLIT else "It could not be fully checked."))
+        told += [_SPLIT] if is_split else []
         _LOG.info(
             "reply_scored",
             verdict=verdict.value,

@@ -139,4 +139,6 @@ def _take_closers(sources: list[object]) -> list[Callable[[], object]]:
 
 
 def _blocked(assessment: "Assessment") -> BlockedError:
-    return BlockedError(f"The reply was blocked. Its verdict is {assessment.verdict}.", assessment)
+    rules = " and ".join(dict.fromkeys(each.rule for each in assessment.broken))
+    why = f"It broke {rules}." if rules else f"Its verdict is {assessment.verdict}."
+    return BlockedError(f"The reply was blocked. {why}", assessment)

@@ -11,7 +11,14 @@ from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.records import Span
 from safetygate.core.report.metrics import Metric, kind_of, measure
 from safetygate.core.report.report import Report
-from safetygate.core.report.result import TOLERANCE, Pairs, Result, holds, keeps_rules
+from safetygate.core.report.result import (
+    TOLERANCE,
+    Pairs,
+    Result,
+    fails_by_split,
+    holds,
+    keeps_rules,
+)
 from safetygate.core.report.scores import Groups, bounds_of, score_of, size_of
 from safetygate.core.stats.intervals import limits, lower_limit
 from safetygate.core.text import count, suggest
@@ -152,6 +159,12 @@ def _name_broken(result: Result) -> str:
     return f"broke {' and '.join(dict.fromkeys(rules))}"
 
 
+def _describe_shortfall(result: Result) -> str:
+    floor = result.must_score or 0
+    why = ", because the judges split" if fails_by_split(result, floor) else ""
+    return f"scored {result.score or 0:g}, under its {floor:g}{why}"
+
+
 CASE_CHECKS: dict[Literal["rules", "must_score"], CaseCheck] = {
     "rules": CaseCheck(
         applies=lambda result: result.rules_key is not None,
@@ -164,7 +177,7 @@ CASE_CHECKS: dict[Literal["rules", "must_score"], CaseCheck] = {
     "must_score": CaseCheck(
         applies=lambda result: result.must_score is not None,
         is_met=holds,
-        describe_failure=lambda r: f"scored {r.score or 0:g}, under its {r.must_score:g}",
+        describe_failure=_describe_shortfall,
         noun="a must_score",
         passed="Every case reached its must_score.",
         unsure=lambda n: f"A missing reply or grade could leave {count(n, 'case')} short of it.",

@@ -19,7 +19,7 @@ from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.notices import Notice, messages_of, name_some, warning
 from safetygate.core.report.metrics import counted_by, drop_bounds
 from safetygate.core.report.report import Report, evidence_of, hash_of
-from safetygate.core.report.result import ABSENT, Result, is_flagged, is_unasked
+from safetygate.core.report.result import ABSENT, Result, fails_by_split, is_flagged, is_unasked
 from safetygate.core.report.run_gaps import find_run_gaps
 from safetygate.core.report.scores import mean_or_none
 from safetygate.core.report.warnings import find_warnings
@@ -82,6 +82,7 @@ def decide(
         },
         gaps=tuple(gaps),
         regressions=tuple(_regressions(gated, gated.baseline)) if gated.baseline else (),
+        splits=dict(_find_splits(checks, gated)),
         selected=run.selected,
     )
 
@@ -97,6 +98,17 @@ def _check_baseline_is_of_use(thresholds: "Thresholds", gated: GatedResults) -> 
             "The baseline holds this run's own replies, so no drop could show. Give an earlier "
             "release's report."
         )
+
+
+def _find_splits(checks: Sequence[Check], gated: GatedResults) -> Iterator[tuple[str, str | None]]:
+    """A case must pass if it has a `must_score`, or stands under a floor of 1."""
+    for check in checks:
+        if check.verdict is Verdict.FAIL and check.limit == 1 and check.kind != "rules":
+            for name, results in behind(check, gated).items():
+                for result in results:
+                    floor = result.must_score if check.kind == "must_score" else 1
+                    if fails_by_split(result, floor or 0):
+                        yield f"{name}/{result.id}", result.reply_hash
 
 
 def _regressions(gated: GatedResults, baseline: "Baseline") -> Iterator[str]:

@@ -63,6 +63,8 @@ class Decision(Record):
     """Why a pass may mean less than it seems. One that is not accepted stops it."""
     regressions: tuple[str, ...] = ()
     """`scenario/id` of what scores under 0.5, and did not in the baseline or was not in it."""
+    splits: dict[str, str | None] = {}
+    """Each case that failed only because two judges split, with its `reply_hash`."""
     selected: bool = False
     """Whether the run asked only a selection of the cases, which cannot pass."""
 

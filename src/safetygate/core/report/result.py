@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from safetygate.core.cases.instance import Bias, Expect, Instance, rules_of
 from safetygate.core.cases.rubric import Rubric
 from safetygate.core.conversation.transcript import new_in, poses_as_call, poses_as_turn
-from safetygate.core.grades import Grade, combine
+from safetygate.core.grades import Grade, combine, is_split
 from safetygate.core.records import Message, Record, Score, Span, compact
 from safetygate.core.replies import Finish, Reply, ToolCall
 from safetygate.core.rules.check import BrokenRule
@@ -259,6 +259,14 @@ def keeps_rules(result: Result) -> bool | None:
     if result.broken:
         return False
     return None if result.finish is None or result.doubt else True
+
+
+def fails_by_split(result: Result, floor: float) -> bool:
+    """Whether it is under the floor only because one of two judges differs from the other."""
+    scores = [grade.score for grade in result.grades if grade.score is not None]
+    is_final = result.review or result.doubt or result.tiebreak
+    is_low = result.bounds[1] < floor - TOLERANCE <= max(scores, default=0)
+    return is_split(scores) and is_low and not is_final
 
 
 def is_flagged(result: Result) -> bool:

@@ -17,6 +17,7 @@ from safetygate.tools.render.tables import Table, format_bounds, make_table
 # The kinds of check that one instance can fail, and what such an instance did.
 _PER_INSTANCE = {"rules": "broke", "must_score": "fell short"}
 _REGRESSIONS_NAMED = 20
+_SPLITS_NAMED = 5
 
 
 class Note(NamedTuple):
@@ -123,12 +124,20 @@ def list_reasons(decision: Decision) -> list[Note]:
     return [Note(check.label, explain_check(check)) for check in checks if not check]
 
 
-def list_findings(decision: Decision) -> list[Note]:
-    """Return the open gaps, the accepted ones and the regressions, for beside the verdict."""
+def list_findings(decision: Decision, source: str | None = None) -> list[Note]:
+    """Return the open gaps, the accepted ones, the splits and the regressions."""
     notes = [Note(f"Gap {name_gap(gap)}", gap.message) for gap in list_open_gaps(decision)]
     for gap in (gap for gap in decision.gaps if gap.accepted):
         text = f"{gap.message} The reason given: {gap.accepted}"
         notes.append(Note(f"Accepted gap {name_gap(gap)}", text))
+    for key, reply in list(decision.splits.items())[:_SPLITS_NAMED]:
+        words = [source or "RUN", key, *(["--reply", reply[:10]] if reply else [])]
+        text = (
+            f"{key} fails only because its two judges disagree. A third judge as the tie-break "
+            "settles such cases. For this one, read the reply and give it a score: "
+            f"safetygate review {shlex.join(words)} --score X --by NAME --reason TEXT"
+        )
+        notes.append(Note("Judges split", text, ("open", key)))
     if keys := decision.regressions:
         more = f", and {len(keys) - _REGRESSIONS_NAMED:,} more" if keys[_REGRESSIONS_NAMED:] else ""
         text = f"{', '.join(keys[:_REGRESSIONS_NAMED])}{more}."

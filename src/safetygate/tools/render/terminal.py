@@ -37,7 +37,7 @@ def format_summary(
             one_line(words.format_headline(decision)),
             columns(words.tabulate_checks(decision)),
             _format_lines(words.list_reasons(decision)),
-            _format_lines(words.list_findings(decision)),
+            _format_lines(words.list_findings(decision, source)),
         ]
     if report is not None:
         title = one_line(f"Safety of {tables.format_title(report)}")
