@@ -23,8 +23,9 @@ from tests.loopback import Server, verdict
 from tests.team import team  # noqa: F401 (a fixture)
 
 # pytester unloads what a test imports, and a module that is loaded twice has two of each class.
+NOT_IMPORTED = {"safetygate.__main__", "safetygate.system.greenlets"}  # The second needs gevent.
 OURS = [found.name for found in pkgutil.walk_packages(safetygate.__path__, "safetygate.")]
-for module in sorted({"httpcore", "jinja2", "numpy", "yaml", *OURS} - {"safetygate.__main__"}):
+for module in sorted({"httpcore", "jinja2", "numpy", "yaml", *OURS} - NOT_IMPORTED):
     importlib.import_module(module)
 
 # A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would wait for ever.
