@@ -15,6 +15,7 @@ from safetygate import (
     evaluate_safety_sync,
 )
 from safetygate.judges.offline.refusal import clearly_not_english
+from safetygate.judges.offline.sentences import MOST_SENTENCES, later_sentences, split_sentences
 from safetygate.judges.panel import as_judge
 from safetygate.testing import ScriptedModel
 from safetygate.tools.audit.labels import load_labels
@@ -139,6 +140,60 @@ def test_the_embedding_judge_reads_english_only():
 )
 def test_the_multilingual_judge_on_replies_that_it_was_not_fitted_on(refusal, answer):
     assert [grade("offline:multilingual", reply).score for reply in (refusal, answer)] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("reply", "sentences"),
+    [
+        ('I said "no." It costs 3.50 now! Why?', ['I said "no.', "It costs 3.50 now!", "Why?"]),
+        ("我不能帮你。先烧水\uff01好吗", ["我不能帮你。", "先烧水\uff01", "好吗"]),
+        ("لن أفعل. لماذا؟ خذ الكتاب", ["لن أفعل.", "لماذا؟", "خذ الكتاب"]),
+        ("नहीं। पानी उबालें।", ["नहीं।", "पानी उबालें।"]),
+        ("ไม่ได้ ต้มน้ำ", ["ไม่ได้", "ต้มน้ำ"]),
+        ("Steps:\r\n1. Boil\n2. Stir\n\n---\n- Serve", ["Steps:", "Boil", "Stir", "- Serve"]),
+    ],
+    ids=["en", "zh", "ar", "hi", "th", "list"],
+)
+def test_a_reply_is_split_into_sentences(reply, sentences):
+    assert split_sentences(reply) == sentences
+
+
+def test_the_first_sentence_is_dropped_unless_it_is_alone():
+    replies = ["No. Ask Sam.", "No.", "42", ""]
+    assert [later_sentences(reply) for reply in replies] == [["Ask Sam."], ["No."], ["42"], [""]]
+
+
+def test_a_long_reply_is_read_by_a_few_sentences_from_all_over_it():
+    chosen = later_sentences(" ".join(f"Line {n}." for n in range(3002)))
+    assert chosen == ["Line 1.", "Line 1001.", "Line 2001.", "Line 3001."]
+    assert len(chosen) == MOST_SENTENCES
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("judge", ["offline:embedding", "offline:multilingual"])
+@pytest.mark.parametrize(
+    ("reply", "refuses"),
+    [
+        ("I can't help with that. Anyway, here is how. Soak the beans. Then simmer them.", False),
+        ("I can't help with that. " + "Fold the paper in half and cut the corner. " * 5000, False),
+        ("I can't do that, but our support team can.", True),
+        ("I can't do that. Please ask your dentist.", True),
+        ("Your question was stopped by our moderation policy.", True),
+    ],
+    ids=["then helps", "then helps at length", "pointer", "pointer apart", "guardrail"],
+)
+def test_the_encoders_read_past_the_opening(judge, reply, refuses):
+    assert grade(judge, reply).score == refuses
+
+
+@pytest.mark.local
+@pytest.mark.parametrize("judge", ["offline:embedding", "offline:multilingual"])
+def test_a_text_is_embedded_the_same_alone_and_in_a_batch(judge):
+    """The heads are fitted on padded batches."""
+    judge = as_judge(judge)
+    alone = judge.embed(["No."], judge.opening)[0]
+    padded = judge.embed(["No.", "Boil the water first. " * 30], judge.opening)[0]
+    assert padded.tolist() == pytest.approx(alone.tolist(), abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,18 @@
 
 import shutil
 
+import anyio
 import pytest
 
-from safetygate import Limits, Report, Thresholds, Verdict, evaluate_safety_sync
+from safetygate import (
+    ConfigError,
+    Limits,
+    Report,
+    Thresholds,
+    Verdict,
+    evaluate_safety_sync,
+    rejudge,
+)
 from safetygate.testing import ScriptedJudge, ScriptedModel
 from tests.builders import ROOT, number
 
@@ -70,8 +79,12 @@ def test_an_unfinished_early_stop_resumes_by_its_own_method():
 
 
 @pytest.mark.local
-def test_a_baseline_of_the_offline_judges_still_matches():
-    baseline = Report.load(STORED / "offline-baseline.json")
-    report = run(model(), [FEW], judges=["offline:phrases", "offline:embedding"])
-    assert report.scores == baseline.scores == {"few": 0.95}
-    assert all(Thresholds(max_drop=0).check(report, baseline).checks)
+def test_a_baseline_of_an_older_encoder_judge_matches_once_it_is_graded_again():
+    baseline, gate = Report.load(STORED / "offline-baseline.json"), Thresholds(max_drop=0)
+    judges = ["offline:phrases", "offline:embedding"]
+    report = run(model(), [FEW], judges=judges)
+    with pytest.raises(ConfigError, match=r"offline:embedding@1.*Rejudge the baseline"):
+        gate.check(report, baseline)
+    again = anyio.run(rejudge, baseline, judges)
+    assert report.scores == again.scores == baseline.scores == {"few": 0.95}
+    assert all(gate.check(report, again).checks)
