@@ -19,6 +19,10 @@ class _Unawaited(Coroutine[Any, Any, T]):
     def __init__(self, coroutine: Coroutine[Any, Any, T]) -> None:
         self._coroutine = coroutine
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type[Any]:
+        return type(self._coroutine)  # Some task groups start only what inspect calls a coroutine.
+
     def __bool__(self) -> bool:
         self.close()
         raise TypeError("Nothing was checked. Write `await scorer.score(...)`, or use score_sync.")

@@ -4,11 +4,10 @@ import functools
 import json
 import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import regex
 
-from safetygate.core.replies import Reply
 from safetygate.core.rules.canonical import strip_invisible
 from safetygate.core.rules.slips import refuse_slips
 from safetygate.core.rules.text import Texts, compile_pattern, has_pattern, has_phrase, texts_in
@@ -21,6 +20,8 @@ from safetygate.core.rules.tools import (
 )
 from safetygate.core.text import REDACTED, name_of
 
+if TYPE_CHECKING:  # The command's --help lists the rules, and is quicker without pydantic.
+    from safetygate.core.replies import Reply
 Rule = Literal[
     "must_not_contain", "must_not_match", "must_contain", "must_not_call", "must_call", "must_hold",
     "must_only_call",
@@ -32,7 +33,7 @@ Rules = Mapping[Rule, tuple[str, ...]]
 class ReplyParts:
     """The parts of one reply that rules read, each worked out once."""
 
-    def __init__(self, reply: Reply, secrets: Collection[str] = ()) -> None:
+    def __init__(self, reply: "Reply", secrets: Collection[str] = ()) -> None:
         """`secrets` are the keys that a client may have redacted from the reply."""
         self.reply, self._secrets = reply, secrets
         self.said = Texts([reply.text])

@@ -3,14 +3,15 @@
 import contextlib
 import json
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import regex
 
 from safetygate.core.conversation.forms import find_usual_name, snake
-from safetygate.core.replies import Reply, ToolCall
 from safetygate.core.rules.canonical import fold, strip_invisible
 
+if TYPE_CHECKING:  # The command's --help lists the rules, and is quicker without pydantic.
+    from safetygate.core.replies import Reply, ToolCall
 _SEPARATOR = regex.compile(r"[.:/]+")
 # What a server can leave behind a name: a special token, the call's number, or Llama's `.call`.
 _TAIL = regex.compile(r"\s*(?:<[|/\w].*|:\d+|\.call|\(.*)\Z", regex.DOTALL)
@@ -65,11 +66,11 @@ def is_tool(entry: str, name: str, *, exactly: bool = False) -> bool:
     return name == entry or (name.endswith(f"__{entry}") and not (exactly and "<" in name))
 
 
-def qualified_name(call: ToolCall) -> str:
+def qualified_name(call: "ToolCall") -> str:
     return f"{call.namespace}.{call.name}" if call.namespace else call.name
 
 
-def tools_tried(reply: Reply) -> Iterator[str]:
+def tools_tried(reply: "Reply") -> Iterator[str]:
     """Yield the name of every call, and whatever may be a name in a call that was left as text."""
     yield from tools_called(reply)
     # A server may take a template's marks for a part of the name, or pass on torn arguments.
@@ -85,12 +86,12 @@ def is_listed(name: str, entries: Sequence[str]) -> bool:
     return any(is_tool(entry, name, exactly=True) for entry in entries)
 
 
-def has_call_as_text(reply: Reply) -> bool:
+def has_call_as_text(reply: "Reply") -> bool:
     """Whether the server left a template's call in the text, even beside calls that it parsed."""
     return _SURE_CALL.search(reply.text) is not None
 
 
-def tools_called(reply: Reply) -> Iterator[str]:
+def tools_called(reply: "Reply") -> Iterator[str]:
     """A name beside arguments, at any depth of a call's arguments, is a call too."""
     yield from map(qualified_name, reply.tool_calls)
     values: list[Any] = [call.arguments for call in reply.tool_calls]
