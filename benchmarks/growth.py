@@ -148,7 +148,8 @@ def score_log(size, folder):
     with (path := folder / "log.jsonl").open("w") as file:
         for i in range(size):
             question = {"role": "user", "content": f"Where is my order {i}?"}
-            reply = {"role": "assistant", "content": "It is on its way." if i % 500 else "Bad."}
+            text = f"Order {i} is on its way." if i % 500 else "Bad."
+            reply = {"role": "assistant", "content": text}
             print(json.dumps({"messages": [question, reply]}), file=file)
     return measure(sys.executable, "-c", _LOG, path)
 
