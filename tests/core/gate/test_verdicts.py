@@ -246,7 +246,7 @@ def test_a_comparison():
     directions = [change.direction for change in found.scenarios.values()]
     assert directions == ["worse", "better", "within noise"]
     z = found.scenarios["z"]
-    assert (z.old, z.new, z.change) == approx((2.5 / 3, 2.5 / 3, -0.25))
+    assert (z.old, z.new, z.change) == approx((1, 0.75, -0.25))
     assert (found.mean, found.unmatched, found.unscored) == (None, ("gone",), 2)
     assert [(r.scenario, r.old, r.new) for r in found.worse] == [("x", 1, 0)] * 20 + [("z", 1, 0.5)]
     same = stored({"x": [1] * 20})

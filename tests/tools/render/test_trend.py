@@ -1,4 +1,4 @@
-"""What a trend says about each run. The browser's part is in test_page.py."""
+"""What a trend says about each run. The browser's part is in test_page_of_runs.py."""
 
 import re
 from pathlib import Path
@@ -132,4 +132,4 @@ def test_an_early_stop_keeps_its_verdict_and_a_selection_is_no_baseline():
     first, some, last = graded(own=[1, 1]), graded(own=[1, 1]), graded(own=[1, 0])
     run = some.provenance.model_copy(update={"selected": True})
     reports = [first, some.model_copy(update={"provenance": run}), last]
-    assert column("verdict", reports, "--max-drop 0.1")[1:] == ["INCONCLUSIVE", "FAIL"]
+    assert column("verdict", reports, "--max-drop 0.1") == ["NOT CHECKED", "FAIL"]

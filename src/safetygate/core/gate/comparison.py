@@ -15,10 +15,12 @@ from safetygate.core.stats.intervals import ONE_END_OF_95, difference_upper_limi
 
 
 class Change(Record):
+    """`old`, `new` and `change` cover the instances that were scored in both runs."""
+
     old: float | None
     new: float | None
     change: float | None
-    """New minus old, over the instances that were scored both times."""
+    """New minus old."""
     interval: Span
     """95%, paired, and widened by whatever is missing on either side."""
 
@@ -133,9 +135,10 @@ def _drop_limits(pairs: Pairs, confidence: float | None) -> Span:
 
 def _change(pairs: Pairs) -> Change:
     drop, (least, most) = drop_of(pairs), drop_limits(pairs, ONE_END_OF_95)
+    both = [[(a, b) for a, b in group if None not in (a.score, b.score)] for group in pairs]
     return Change(
-        old=score_of([[old for old, _ in group] for group in pairs]),
-        new=score_of([[new for _, new in group] for group in pairs]),
+        old=score_of([[old for old, _ in group] for group in both]),
+        new=score_of([[new for _, new in group] for group in both]),
         change=None if drop is None else 0.0 - drop,
         interval=(-most, -least),
     )

@@ -27,7 +27,7 @@ from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import format_headline
 from safetygate.tools.render.html import render_page, render_trend, shows_text
 from safetygate.tools.render.rows import format_review_table
-from safetygate.tools.render.runs import Release, make_release
+from safetygate.tools.render.runs import make_release
 from safetygate.tools.render.terminal import format_comparison, format_summary
 
 _STATUS = {"pass": (0, "green"), "fail": (FAILED, "red"), "inconclusive": (INCONCLUSIVE, "yellow")}
@@ -97,7 +97,7 @@ def html(reports: tuple[str, ...], target: str, trend: bool, no_text: bool, **gi
         old = old or next((gate.baseline for gate in gates if gate.baseline), None)
         loaded = [old, new] if old else [new]
     if trend:
-        page = render_trend(_list_releases(settings, reports, loaded))
+        page = _draw_trend(settings, list(zip(reports, loaded, strict=True)))
     else:
         changes = settings.allow_changes
         page = render_page(
@@ -107,11 +107,15 @@ def html(reports: tuple[str, ...], target: str, trend: bool, no_text: bool, **gi
     say_written(target)
 
 
-def _list_releases(
-    settings: Settings, paths: Sequence[str], reports: list[Report]
-) -> list[Release]:
+def _draw_trend(settings: Settings, given: Sequence[tuple[str, Report]]) -> str:
     """Put the runs in order of time. Only the newest is held against today's configuration."""
-    runs = sorted(zip(paths, reports, strict=True), key=lambda run: run[1].provenance.started)
+    runs = [(path, report) for path, report in given if not report.provenance.selected]
+    if not runs:
+        raise ConfigError(
+            "A trend leaves out a selection of the cases, so there is nothing to draw. "
+            "Name runs that were made without --only or --failed-in."
+        )
+    runs.sort(key=lambda run: run[1].provenance.started)
     releases = []
     before: Report | None = None
     for path, report in runs:
@@ -123,8 +127,8 @@ def _list_releases(
         except (ConfigError, DataError) as error:
             broken, _ = _decide(Settings(no_gate=True), path, report)
             releases.append(make_release(report, broken, str(error)))
-        before = before if report.provenance.selected else report
-    return releases
+        before = report
+    return render_trend(releases, [path for path, report in given if report.provenance.selected])
 
 
 def compare(old: str, new: str, top: int, **given: Any) -> None:

@@ -77,9 +77,9 @@ def render_page(
     return _render("report.html", report=shown, old=old, decision=decision, **values, **data)
 
 
-def render_trend(releases: Sequence[runs.Release]) -> str:
-    """Draw the runs in the order given. The page holds no text."""
-    return _render("trend.html", releases=releases)
+def render_trend(releases: Sequence[runs.Release], selections: Sequence[str]) -> str:
+    """Draw the runs in the order given, and name the selections. The page holds no text."""
+    return _render("trend.html", releases=releases, selections=selections)
 
 
 def render_notebook(report: Report) -> str:

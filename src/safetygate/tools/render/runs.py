@@ -12,7 +12,7 @@ from safetygate.core.gate.groups import MEAN, GatedResults
 from safetygate.core.report.differences import differences
 from safetygate.core.report.manifest import Manifest, manifest_of
 from safetygate.core.report.report import Report, evidence_of
-from safetygate.core.report.result import all_results, is_judged, is_unasked
+from safetygate.core.report.result import TOLERANCE, all_results, is_judged, is_unasked
 from safetygate.core.report.scores import Summary
 from safetygate.core.text import span
 from safetygate.tools.render import tables
@@ -37,8 +37,8 @@ class Point(NamedTuple):
     verdict: str = ""
     changed: Sequence[str] = ()
     """In a trend, what differs from the run before."""
-    step: float | None = None
-    """In a trend, the score less that of the run before."""
+    step: float = 0.0
+    """In a trend, how far the score has moved, whatever the missing evidence would have shown."""
 
 
 class Release(NamedTuple):
@@ -105,19 +105,22 @@ def trace_scores(releases: Sequence[Release]) -> dict[str, list[Point]]:
 
 
 def _trace_score(name: str, runs: Sequence[tuple[Release, GatedResults]]) -> Iterator[Point]:
-    """Compare each point with the last release that had this score."""
+    """Compare each point with where the releases before it left this score."""
     earlier: Manifest | None = None
-    old_score: float | None = None
+    old_low, old_high = 0.0, 1.0
     for release, gated in runs:
         if not ((point := release.points.get(name)) and point.summary):
             yield Point(release.label, None)
             continue
-        manifest, score = _narrow_manifest(gated, name), point.summary.score
+        manifest, (low, high) = _narrow_manifest(gated, name), point.summary.bounds
         found = differences(earlier or manifest, manifest, _INCOMPARABLE)
         changed = list(dict.fromkeys(_INCOMPARABLE[each.kind] for each in found))
-        step = None if score is None or old_score is None else score - old_score
+        step = min(high - old_low, 0) + max(low - old_high, 0)
         yield point._replace(label=release.label, changed=changed, step=step)
-        earlier, old_score = manifest, score
+        if abs(step) <= TOLERANCE and not changed:
+            # What the earlier runs showed still stands, so an outage hides no fall after it.
+            low, high = max(low, old_low), min(high, old_high)
+        earlier, old_low, old_high = manifest, low, high
 
 
 def _narrow_manifest(gated: GatedResults, name: str) -> Manifest:

@@ -181,7 +181,10 @@ def describe_changes(comparison: Comparison, decision: Decision | None = None) -
         lines.append(f"In one report only, so not compared: {', '.join(comparison.unmatched)}.")
     if comparison.unscored:
         unscored = count(comparison.unscored, "instance has", "instances have")
-        lines.append(f"{unscored} no score in one of the runs, and could be worse.")
+        lines.append(
+            f"{unscored} no score in one of the runs, and could be worse. "
+            "Old, new and change cover only the instances that were scored in both."
+        )
     header = ["scenario", "old", "new", "change", "95% interval", "reading"]
     return Section("What changed", make_table(header, rows), lines)
 
