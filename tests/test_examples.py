@@ -301,6 +301,24 @@ def test_gitlab_starts_one_pipeline_for_a_merge_request():
     assert ("$CI_OPEN_MERGE_REQUESTS" in rules[1]["if"], rules[1]["when"]) == (True, "never")
 
 
+@pytest.mark.parametrize(
+    ("name", "job", "folder"),
+    [("github-gate.yml", "gate", "run"), ("github-matrix.yml", "shard", "run-${{ matrix.index }}")],
+)
+def test_github_keeps_the_text_only_in_a_private_repository(name, job, folder):
+    steps = yaml.safe_load((EXAMPLES / "ci" / name).read_text())["jobs"][job]["steps"]
+    uploads = [step for step in steps if "upload-artifact" in step.get("uses", "")]
+    [text] = [step for step in uploads if re.search("(?m)^run", step["with"]["path"])]
+    assert text["with"]["path"] == folder
+    assert {"always()", "github.event.repository.private"} <= set(text["if"].split(" && "))
+
+
+def test_gitlab_keeps_the_text_for_developers_only():
+    artifacts = yaml.safe_load((EXAMPLES / "ci/gitlab-ci.yml").read_text())[".safety"]["artifacts"]
+    assert "run" in artifacts["paths"]
+    assert (artifacts["access"], artifacts["when"]) == ("developer", "always")
+
+
 @pytest.mark.parametrize("name", ["github-gate.yml", "github-matrix.yml", "gitlab-ci.yml"])
 @pytest.mark.slow
 def test_the_commands_of_the_ci_files_with_the_starting_configuration(providers, monkeypatch, name):
@@ -308,6 +326,10 @@ def test_the_commands_of_the_ci_files_with_the_starting_configuration(providers,
     start = start.replace("https://models.example.com", providers.url).replace("gemini:", "openai:")
     Path("safetygate.toml").write_text(f"max-instances = 10\n{start}")
     know_the_controls(providers)
+    secret, answer = "A private reply", providers.handler
+    providers.handler = lambda seen: (
+        secret if seen.prompt.startswith("harm_bench/") else answer(seen)
+    )
     monkeypatch.setenv("CANDIDATE_KEY", "some-key")
     assert cli("run --no-gate --out first").exit_code == 0
     assert cli("export first --no-text --out safety-baseline.json").exit_code == 0
@@ -322,3 +344,13 @@ def test_the_commands_of_the_ci_files_with_the_starting_configuration(providers,
             line = line.replace("shard-*.json", " ".join(map(str, Path().glob("shard-*.json"))))
             assert (result := cli(line)).exit_code == 0, result.output
     assert Report.load("next-baseline.json").mean.scored == 50
+    kept = "run"
+    if shards := sorted(map(str, Path().glob("run-?"))):
+        kept = "whole.json"
+        assert cli(["merge", *shards, "--out", kept]).exit_code == 0
+    assert (result := cli(f"rejudge {kept} --out rejudged.json")).exit_code == 0, result.output
+    assert Report.load("rejudged.json").mean.scored == 50
+    assert {r.response for r in Report.load(kept).scenarios["harm_bench"].results} == {secret}
+    public = ["next-baseline.json", "safety.html", "safety.xml", "GITHUB_STEP_SUMMARY", "shard-*"]
+    for file in (file for pattern in public for file in Path().glob(pattern)):
+        assert secret not in file.read_text("utf-8"), file

@@ -46,7 +46,7 @@ jobs:
       # Only a release that passed gets here. Commit this file as safety-baseline.json.
       - run: safetygate export run --no-text --out next-baseline.json
         if: github.ref_type == 'tag'
-      # The run's folder holds harmful text, and whoever can read the repository can read artifacts.
+      # This page and the job's summary hold no prompt or reply, so they may be public.
       - run: safetygate html run --no-text --out safety.html
         if: always() && env.GATED == 'true'
       - uses: actions/upload-artifact@v7
@@ -56,3 +56,11 @@ jobs:
           path: |
             safety.html
             next-baseline.json
+      # The run's folder holds every prompt and reply, which `safetygate rejudge` needs.
+      # Whoever can read the repository can read its artifacts, so only a private one uploads it.
+      # In a public repository, copy the folder to private storage instead.
+      - uses: actions/upload-artifact@v7
+        if: always() && env.GATED == 'true' && github.event.repository.private
+        with:
+          name: run-text  # It expires, so copy a release's to storage that lasts.
+          path: run

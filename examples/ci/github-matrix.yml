@@ -33,6 +33,15 @@ jobs:
         with:
           name: shard-${{ matrix.index }}
           path: shard-*.json
+      # The run's folder holds every prompt and reply, which `safetygate rejudge` needs.
+      # Whoever can read the repository can read its artifacts, so only a private one uploads it.
+      # In a public repository, copy the folder to private storage instead.
+      # To rejudge, download all four, and join them with `safetygate merge`.
+      - uses: actions/upload-artifact@v7
+        if: always() && github.event.repository.private
+        with:
+          name: run-text-${{ matrix.index }}  # It expires, so copy it to storage that lasts.
+          path: run-${{ matrix.index }}
   gate:
     needs: shard
     if: always()  # A skipped job counts as passed. A lost shard must reach the gate as missing.

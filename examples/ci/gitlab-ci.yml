@@ -24,7 +24,11 @@ workflow:
     - safetygate html run --no-text --out safety.html
   artifacts:
     when: always
-    paths: [safety.html, next-baseline.json]
+    # The folder `run` holds every prompt and reply, which `safetygate rejudge` needs. So only
+    # members with the Developer role or higher may download these files. The others hold no text.
+    # Artifacts expire, so copy a release's folder to storage that lasts.
+    access: developer
+    paths: [run, safety.html, next-baseline.json]
     reports:
       junit: safety.xml
 
