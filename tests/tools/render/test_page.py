@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from pathlib import Path
 from urllib.parse import urljoin
 
 import pytest
@@ -48,7 +49,7 @@ def browser():
 
 @pytest.fixture
 def show(browser, tmp_path):
-    """Open reports, or HTML, as a page. At the end, it must have logged and requested nothing."""
+    """Open reports, HTML or a file. At the end, the page must have logged and requested nothing."""
     noticed, files, page = [], [], browser.new_page()
     page.set_default_timeout(10_000)
     for event in ("console", "pageerror", "dialog"):
@@ -57,10 +58,12 @@ def show(browser, tmp_path):
 
     def show(*reports, decision=None, text=True, source=None):
         made = reports[0]
-        if not isinstance(made, str):
+        file = made if isinstance(made, Path) else tmp_path / f"page{len(files)}.html"
+        if isinstance(made, Report):
             made = html.render_page(reports, decision, text=text, source=source)
-        (file := tmp_path / f"page{len(files)}.html").write_text(made, "utf-8")
-        files.append(file.as_uri())
+        if isinstance(made, str):
+            file.write_text(made, "utf-8")
+        files.append(file.absolute().as_uri())
         page.goto(files[-1])
         return page
 
@@ -215,7 +218,8 @@ def tab_to(page, text):
 def test_from_a_failed_gate_to_a_review_by_keyboard(show, width):
     report = graded(own=[1, 0, 1])
     report.save("run.json")
-    page = show(report, decision=Thresholds(mean=0.9).check(report), source="run.json")
+    cli("html run.json --min-mean 0.9 --out page.html")
+    page = show(Path("page.html"))
     page.set_viewport_size({"width": width, "height": 700})
     for text in ("Read its 3 instances", "own/1", "Copy the review command"):
         tab_to(page, text)
@@ -229,6 +233,70 @@ def test_from_a_failed_gate_to_a_review_by_keyboard(show, width):
     assert Report.load("run.json").mean_score == 1
     graded(own=[1, 0, 1], text=lambda prompt: f"Another {prompt}").save("run.json")
     assert cli(command).exit_code == 2
+
+
+def run_offered(text):
+    command = text.partition("safetygate ")[2].removesuffix(" Show")
+    return cli(command.replace("X --by NAME --reason TEXT", "1 --by Reader --reason Fine."))
+
+
+@pytest.mark.parametrize(
+    ("gate", "target"),
+    [
+        ("run --min own=0.9 --accept ungated=Later.", "run/report.html"),
+        ("run --baseline old.json --max-drop 0.1", "pages/my page.html"),
+        ("old.json run --max-drop 0.1 --no-text", "run/report.html"),
+        ("old.json run --config strict.toml", "page.html"),
+    ],
+)
+def test_a_review_keeps_the_pages_gate_and_redraws_it_from_any_folder(
+    show, tmp_path, monkeypatch, gate, target
+):
+    (project := tmp_path / "project").mkdir()
+    monkeypatch.chdir(project)
+    graded(own=[1, 1, 1], other=[1]).save("old.json")
+    graded(own=[0, 0, 1], other=[1], run_dir="run")
+    Path("strict.toml").write_text("min-each = 0.9")
+    cli("html run --min-mean 0.1 --out run/report.html")
+    assert cli(f"html {gate} --out '{target}'").exit_code == 0
+    monkeypatch.chdir(tmp_path)
+    Path("safetygate.toml").write_text("min-mean = 0.1")
+    moved = project.rename(tmp_path / "downloaded")
+    for key, verdict in (("own/0", "FAIL"), ("own/1", "PASS")):
+        page = show(moved / target)
+        page.click(f"#listed summary:has-text('{key}')")
+        assert run_offered(page.inner_text("pre.review")).output.startswith(verdict)
+        page.reload()
+        assert page.inner_text(".verdict strong") == verdict
+        assert f"Reviewed: {key}" in page.inner_text("#verdict")
+    assert page.locator("#changes").count() == ("old.json" in gate)
+    assert html.shows_text(page.content()) == ("--no-text" not in gate)
+    assert "own/1 from 0.000 to 1.000" in (moved / "run/report.html").read_text()
+
+
+def test_the_command_for_split_judges_keeps_the_pages_gate(show):
+    graded(own=[(0, 1), 0]).save("run.json")
+    cli("html run.json --min own=1 --out page.html")
+    page = show(Path("page.html"))
+    assert run_offered(page.inner_text("li:has-text('Judges split')")).output.startswith("FAIL")
+    page.reload()
+    verdict = page.inner_text("#verdict")
+    assert (verdict[:4], "Reviewed" in verdict, "Judges split" in verdict) == ("FAIL", True, False)
+
+
+def test_a_review_that_its_pages_gate_cannot_judge_is_refused_and_not_saved():
+    for name in ("old", "run", "other"):
+        graded(own=[0]).save(f"{name}.json")
+    cli("html old.json run.json --max-drop 0.1 --out page.html")
+    Path("old.json").unlink()
+    for words, cause in {
+        "run.json --page page.html": "has gone or changed",
+        "other.json --page page.html": "shows another run",
+        "run.json --page other.json": "not a page",
+        "run.json --page page.html --out copy.json": "Drop --page",
+    }.items():
+        assert cause in cli(f"review {words} own/0 --score 1 --by Reader --reason Fine.").stderr
+    assert Report.load("run.json").mean_score == Report.load("other.json").mean_score == 0
 
 
 def test_an_agents_calls_results_and_broken_rules_are_shown_and_found(show):
@@ -309,7 +377,7 @@ def test_a_copied_review_command_reaches_a_shell_as_it_is(show, tmp_path):
     scenarios = [Scenario("own", instances)]
     report = evaluate_safety_sync(echo(), judges=[ScriptedJudge(0)], scenarios=scenarios)
     blanks = ["--score", "X", "--by", "NAME", "--reason", "TEXT"]
-    for source in ("my run's", "-r.json"):
+    for source in ("my run's #1 100%?", "-r.json"):
         page = show(report, source=source)
         page.click("#listed-open")
         commands = page.locator("pre.review").all_text_contents()
@@ -319,10 +387,9 @@ def test_a_copied_review_command_reaches_a_shell_as_it_is(show, tmp_path):
             words = subprocess.run(["sh", "-c", script], capture_output=True, check=True).stdout
             options, names = (
                 ["--reply", result.reply_hash[:10], *blanks],
-                [source, f"own/{result.id}"],
+                [str(tmp_path / source), f"own/{result.id}"],
             )
-            expected = [*options, "--", *names] if source[0] == "-" else [*names, *options]
-            assert words.decode().split("\0")[1:-1] == expected
+            assert words.decode().split("\0")[1:-1] == [*names, *options]
     assert not (tmp_path / "made").exists()
 
 

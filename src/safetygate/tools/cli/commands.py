@@ -208,6 +208,7 @@ COMMANDS = [
         _one("--reason", "TEXT", "Why the judges' score is wrong."),
         _out("Write this report, and leave RUN as it is.", required=False),
         _one("--reply", "HASH", "Refuse the review unless the reply's hash starts like this."),
+        _one("--page", "FILE", "Decide by the gate of this page of RUN, and draw it again."),
         _one("--from table", "FILE", "A table of reviews: instance, score, by, reason and reply."),
     ),
     _command(

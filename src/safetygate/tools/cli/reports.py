@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from safetygate.tools.config.expected import find_shortfalls, hold_saved_run
 from safetygate.tools.config.gate import Gate, apply_gates, refuse_unused_baseline
 from safetygate.tools.config.layers import load_settings
 from safetygate.tools.config.memory import find_gates, recall
+from safetygate.tools.config.page import Page
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import format_headline
 from safetygate.tools.render.html import render_page, render_trend, shows_text
@@ -32,6 +34,8 @@ from safetygate.tools.render.terminal import format_comparison, format_summary
 
 _STATUS = {"pass": (0, "green"), "fail": (FAILED, "red"), "inconclusive": (INCONCLUSIVE, "yellow")}
 _GATE_ON = {"no_gate": False}
+_Decided = tuple[Decision | None, list[Gate], bool]
+"""A decision, its gates, and whether they gate more than the rules."""
 
 
 def check(report: str, **given: Any) -> None:
@@ -39,7 +43,7 @@ def check(report: str, **given: Any) -> None:
         outputs.start_afresh(given | _GATE_ON, Path.cwd(), report),
         Report.load(report),
     )
-    decision, _ = _decide(settings.model_copy(update={"shard": None}), report, loaded)
+    decision, *_ = _decide(settings.model_copy(update={"shard": None}), report, loaded)
     status = print_summary(loaded, decision, settings.verbose, report)
     outputs.write_verdicts(settings, loaded, decision)
     sys.exit(status)
@@ -47,13 +51,13 @@ def check(report: str, **given: Any) -> None:
 
 def _decide(
     settings: Settings, path: StrPath, report: Report, baseline: Report | None = None
-) -> tuple[Decision | None, list[Gate]]:
+) -> _Decided:
     gates = find_gates(settings, path, report, hold_saved_run(settings, report), baseline)
     refuse_unused_baseline(settings, gates)
-    return apply_gates(settings, gates, report), gates
+    return apply_gates(settings, gates, report), gates, settings.is_gated
 
 
-def _decide_as_made(path: StrPath, report: Report) -> tuple[Decision | None, list[Gate]]:
+def _decide_as_made(path: StrPath, report: Report) -> _Decided:
     """Apply the folder's gate, or the configuration's if it remembers none."""
     try:
         memory = recall(path, report)
@@ -66,9 +70,7 @@ def _decide_as_made(path: StrPath, report: Report) -> tuple[Decision | None, lis
         return _decide_on_rules(path, report, error)
 
 
-def _decide_on_rules(
-    path: StrPath, report: Report, cause: Exception
-) -> tuple[Decision | None, list[Gate]]:
+def _decide_on_rules(path: StrPath, report: Report, cause: Exception) -> _Decided:
     """The project's gate need not fit every report that someone reads, but its rules still hold."""
     say(one_line(f"The thresholds give no verdict. {cause}"), err=True)
     return _decide(Settings(no_gate=True), path, report)
@@ -85,25 +87,23 @@ def html(reports: tuple[str, ...], target: str, trend: bool, no_text: bool, **gi
         raise ConfigError("Of two reports, the first is the baseline. Drop it, or --baseline.")
     settings = load_settings(given)
     outputs.check_target(target, [*reports, settings.baseline])
-    loaded, decision = [Report.load(path) for path in reports], None
-    if len(loaded) <= 2 and not trend:
+    loaded = [Report.load(path) for path in reports]
+    if trend:
+        write_text(target, _draw_trend(settings, list(zip(reports, loaded, strict=True))))
+    elif len(loaded) > 2:
+        write_text(target, render_page(loaded, None, text=False))
+    else:
         old, new = loaded[0] if loaded[1:] else None, loaded[-1]
         try:
-            decision, gates = _decide(settings, reports[-1], new, old)
+            decision, gates, is_gated = _decide(settings, reports[-1], new, old)
         except (ConfigError, DataError) as error:
             if set(typed) - {"config", "profile"}:  # Whoever types a threshold expects a verdict.
                 raise
-            decision, gates = _decide_on_rules(reports[-1], new, error)
-        old = old or next((gate.baseline for gate in gates if gate.baseline), None)
-        loaded = [old, new] if old else [new]
-    if trend:
-        page = _draw_trend(settings, list(zip(reports, loaded, strict=True)))
-    else:
+            decision, gates, is_gated = _decide_on_rules(reports[-1], new, error)
+        gates = [replace(gate, baseline_path=reports[0]) if old else gate for gate in gates]
         changes = settings.allow_changes
-        page = render_page(
-            loaded, decision, text=not no_text, source=reports[-1], allow_changes=changes
-        )
-    write_text(target, page)
+        page = Page(Path(target), gates, is_gated, old, reports[0], not no_text, changes)
+        page.write(reports[-1], new, decision)
     say_written(target)
 
 
@@ -125,7 +125,7 @@ def _draw_trend(settings: Settings, given: Sequence[tuple[str, Report]]) -> str:
             gates = find_gates(settings, path, report, notices, old)
             releases.append(make_release(report, apply_gates(settings, gates, report)))
         except (ConfigError, DataError) as error:
-            broken, _ = _decide(Settings(no_gate=True), path, report)
+            broken, *_ = _decide(Settings(no_gate=True), path, report)
             releases.append(make_release(report, broken, str(error)))
         before = report
     return render_trend(releases, [path for path, report in given if report.provenance.selected])
@@ -161,7 +161,7 @@ def export(report: str, target: str, no_text: bool | None, to_review: bool | Non
     for warning in loaded.warnings:
         say(one_line(f"Warning: {warning}"), err=True)
     if suffix == ".json":  # It may become a baseline, which later runs are only as good as.
-        decision, _ = _decide_as_made(report, loaded)
+        decision, *_ = _decide_as_made(report, loaded)
         say("This run has no verdict." if decision is None else one_line(format_headline(decision)))
     say_written(target)
     if to_review:
@@ -169,7 +169,11 @@ def export(report: str, target: str, no_text: bool | None, to_review: bool | Non
         say(one_line(f"Fill in score, by and reason where a grade is wrong. Next: {command}"))
 
 
-def review(run: str, key: str | None, table: str | None, target: str | None, **one: Any) -> None:
+def review(
+    run: str, key: str | None, table: str | None, target: str | None, page: str | None, **one: Any
+) -> None:
+    if page and target:
+        raise ConfigError("--out leaves RUN as it is, so its page would not change. Drop --page.")
     if table is not None and (key or any(value is not None for value in one.values())):
         raise ConfigError("--from takes each review from its table. Drop the other arguments.")
     if table is None and None in (key, one["score"], one["by"], one["reason"]):
@@ -186,21 +190,32 @@ def review(run: str, key: str | None, table: str | None, target: str | None, **o
         old = Report.load(source)
         new = old.review(str(key), **one) if table is None else old.review_from(table)
         memory = recall(source, new)
-        decision, gates = _decide_as_made(source, new)
+        pages = [Page.load(Path(page), new)] if page else []
+        decision = pages[0].decide(new) if page else _decide_as_made(source, new)[0]
+        own = path.with_name(outputs.PAGE_FILE)
+        if path.name == REPORT_FILE and own.exists() and not (page and own.samefile(page)):
+            pages.append(_load_own_page(own, source, new))
+        decisions = [each.decide(new) for each in pages]
         new.save(path)
         if memory:
             memory.save(path)
-        written = [path]
-        if path.name == REPORT_FILE and (page := path.with_name(outputs.PAGE_FILE)).exists():
-            text = shows_text(page.read_text("utf-8", "replace"))
-            outputs.write_page(
-                path.parent, new, decision, [gate.baseline for gate in gates], text=text
-            )
-            written.append(page)
+        for each, made in zip(pages, decisions, strict=True):
+            each.write(path.parent if path.name == REPORT_FILE else path, new, made)
+    # The commands that name only the run would decide by another gate than the page's.
     if decision is not None:
-        print_summary(new, decision, source=target or run)
-    say_written(*written)
-    say(f"Next: {format_check(target or run, memory.options if memory else [])}")
+        print_summary(new, decision, source=None if page else target or run)
+    say_written(path, *(each.path for each in pages))
+    if not page:
+        say(f"Next: {format_check(target or run, memory.options if memory else [])}")
+
+
+def _load_own_page(path: Path, run: Path, report: Report) -> Page:
+    """A folder's page whose own gate is not to be had takes the run's."""
+    try:
+        return Page.load(path, report)
+    except DataError:
+        _, gates, is_gated = _decide_as_made(run, report)
+        return Page(path, gates, is_gated, text=shows_text(path.read_text("utf-8", "replace")))
 
 
 def format_check(path: str, options: Sequence[str]) -> str:

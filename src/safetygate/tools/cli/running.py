@@ -31,6 +31,7 @@ from safetygate.tools.config.clients import build_judges, build_model
 from safetygate.tools.config.expected import find_shortfalls
 from safetygate.tools.config.layers import load_settings
 from safetygate.tools.config.memory import recall, remember
+from safetygate.tools.config.page import Page
 from safetygate.tools.config.plan import build_limits, plan_run
 from safetygate.tools.config.scenarios import load_scenarios
 from safetygate.tools.config.settings import SCENARIO_OPTIONS, Settings
@@ -71,14 +72,19 @@ def run(resume: bool | None, only: tuple[str, ...], failed_in: str | None, **giv
         used = given if gate.baseline else given | {"baseline": None}
         options = _list_check_options(used, settings)
         remember([gate] if settings.is_gated else [], report, settings, options)
-        baselines = [gate.baseline, plan.baseline]
-        outputs.write_page(
-            folder, report, decision, baselines, allow_changes=settings.allow_changes
+        page = Page(
+            Path(folder, outputs.PAGE_FILE),
+            [gate],
+            settings.is_gated,
+            None if gate.baseline else plan.baseline,
+            settings.baseline,
+            allow_changes=settings.allow_changes,
         )
+        page.write(folder, report, decision)
         keys = ("config", "model", "session", "judge", "scenario", *SCENARIO_OPTIONS)
         if status == FAILED and any(map(given.get, keys)):
             say("Give --failed-in this command's options for the model, judges and scenarios too.")
-        reports.say_written(Path(folder, REPORT_FILE), Path(folder, outputs.PAGE_FILE))
+        reports.say_written(Path(folder, REPORT_FILE), page.path)
         if settings.is_gated:
             say(f"To decide on it again: {reports.format_check(folder, options)}")
     journal.release_folder(
@@ -153,7 +159,7 @@ def _run_selection(
     if keys is None and any(scenario.origin.size for scenario in scenarios):
         say("More cases match than max-instances allows. Add --max-instances all to ask them all.")
     if out:
-        outputs.write_page(out, report, None)
+        Page(Path(out, outputs.PAGE_FILE)).write(out, report, None)
         reports.say_written(Path(out, REPORT_FILE), Path(out, outputs.PAGE_FILE))
     elif False in states and not settings.verbose:
         say("Add --verbose for the judges' reasons, or --out DIR for a page with the replies.")
@@ -235,5 +241,5 @@ def demo(out: str | None, verbose: bool | None) -> None:
     decision = (gate := gating.build_gate(settings, report)).decide(report)
     if out:
         remember([gate], report, settings)
-        outputs.write_page(out, report, decision)
+        Page(Path(out, outputs.PAGE_FILE), [gate]).write(out, report, decision)
     sys.exit(reports.print_summary(report, decision, verbose))

@@ -20,19 +20,22 @@ from safetygate.tools.config.gate import Gate, build_gate
 from safetygate.tools.config.settings import Settings
 
 
-class _StoredGate(Record):
+class StoredBaseline(Record):
+    baseline_hash: str | None
+    baseline_paths: list[str]
+    """From the folder that keeps this, and absolute, so that either of the two can move."""
+
+
+class StoredGate(StoredBaseline):
     thresholds: dict[str, Any]
     accept: dict[str, str]
     """It stands apart, since it may name a stored gap whose code `Thresholds` would refuse."""
     notices: list[Notice]
-    baseline_hash: str | None
-    baseline_paths: list[str]
-    """From the report's folder, and absolute, so that either of the two can move."""
 
 
 class Memory(Record):
     run_id: str
-    gates: list[_StoredGate]
+    gates: list[StoredGate]
     profile: str | None = None
     options: list[str] = []
     """What `check` needs on its command line to apply the same gate."""
@@ -46,20 +49,28 @@ def remember(
     gates: Sequence[Gate], report: Report, settings: Settings, options: Sequence[str] = ()
 ) -> None:
     """Keep the gates in the folder `settings.out`."""
-    folder, stored = Path(settings.out or "").resolve(), []
-    for gate in gates:
-        paths = [Path(gate.baseline_path).resolve()] if gate.baseline_path else []
-        relative = [os.path.relpath(path, folder) for path in paths if path.drive == folder.drive]
-        record = _StoredGate(
-            thresholds=gate.thresholds.model_dump(exclude={"accept"}),
-            accept=gate.thresholds.accept,
-            notices=list(gate.notices),
-            baseline_hash=hash_of(gate.baseline) if gate.baseline else None,
-            baseline_paths=[*relative, *map(str, paths)],
-        )
-        stored.append(record)
+    folder = Path(settings.out or "")
+    stored = [store_gate(gate, folder) for gate in gates]
     run_id = report.provenance.run_id
     Memory(run_id=run_id, gates=stored, profile=settings.profile, options=[*options]).save(folder)
+
+
+def store_gate(gate: Gate, folder: Path) -> StoredGate:
+    return StoredGate(
+        thresholds=gate.thresholds.model_dump(exclude={"accept"}),
+        accept=gate.thresholds.accept,
+        notices=list(gate.notices),
+        **dict(store_baseline(gate.baseline, gate.baseline_path, folder)),
+    )
+
+
+def store_baseline(baseline: Report | None, path: str | None, folder: Path) -> StoredBaseline:
+    folder, paths = folder.resolve(), [Path(path).resolve()] if baseline and path else []
+    relative = [os.path.relpath(path, folder) for path in paths if path.drive == folder.drive]
+    return StoredBaseline(
+        baseline_hash=hash_of(baseline) if baseline else None,
+        baseline_paths=[*relative, *map(str, paths)],
+    )
 
 
 def recall(report_path: StrPath, report: Report) -> Memory | None:
@@ -92,15 +103,31 @@ def find_gates(
         return [build_gate(settings, report, notices, baseline=baseline)]
     gates = []
     for stored in memory.gates:
-        old = baseline
-        if stored.thresholds.get("max_drop") is not None and not (old or settings.flags.baseline):
-            old = _find_baseline(stored, path, settings.baseline)
-        gate = build_gate(settings, report, notices, baseline=old, remembered=stored.thresholds)
-        accept = stored.accept | gate.thresholds.accept
-        gates.append(
-            replace(gate, thresholds=gate.thresholds.model_copy(update={"accept": accept}))
-        )
+        found, is_given = None, baseline or settings.flags.baseline
+        if stored.thresholds.get("max_drop") is not None and not is_given:
+            found = find_baseline(stored, _locate(path).parent, settings.baseline)
+            if not found:
+                raise DataError(
+                    "The run's baseline has gone or changed, or was no file. Give it with "
+                    "--baseline REPORT."
+                )
+        old, old_path = found or (baseline, settings.baseline)
+        gates.append(restore_gate(stored, settings, report, notices, old, old_path))
     return gates
+
+
+def restore_gate(
+    stored: StoredGate,
+    settings: Settings,
+    report: Report,
+    notices: Sequence[Notice],
+    baseline: Report | None,
+    baseline_path: str | None,
+) -> Gate:
+    gate = build_gate(settings, report, notices, baseline=baseline, remembered=stored.thresholds)
+    accept = stored.accept | gate.thresholds.accept
+    thresholds = gate.thresholds.model_copy(update={"accept": accept})
+    return replace(gate, thresholds=thresholds, baseline_path=baseline_path)
 
 
 def _locate(report_path: StrPath) -> Path:
@@ -109,14 +136,14 @@ def _locate(report_path: StrPath) -> Path:
     return (path / REPORT_FILE if path.is_dir() else path).with_suffix(".gate")
 
 
-def _find_baseline(stored: _StoredGate, report_path: StrPath, configured: str | None) -> Report:
-    paths = [_locate(report_path).parent / path for path in stored.baseline_paths]
+def find_baseline(
+    stored: StoredBaseline, folder: Path, configured: str | None = None
+) -> tuple[Report, str] | None:
+    paths = [folder / path for path in stored.baseline_paths]
     for path in map(Path, filter(None, [*paths, configured])):
         with contextlib.suppress(DataError, OSError):
             baseline = Report.load(path)
             file = path / REPORT_FILE if path.is_dir() else path
             if stored.baseline_hash in (hash_of(baseline), hash_old_baseline(file)):
-                return baseline
-    raise DataError(
-        "The run's baseline has gone or changed, or was no file. Give it with --baseline REPORT."
-    )
+                return baseline, str(path)
+    return None

@@ -16,7 +16,6 @@ from safetygate.store.storage import JOURNAL_FILE, REPORT_FILE, is_report
 from safetygate.system.files import remove_for_now, stream_at, write_text, writing
 from safetygate.tools.config import layers
 from safetygate.tools.config.settings import Settings
-from safetygate.tools.render.html import render_page
 from safetygate.tools.render.junit import format_junit
 
 PAGE_FILE = "report.html"
@@ -111,21 +110,3 @@ def write_verdicts(settings: Settings, report: Report, decision: Decision | None
     if settings.decision:
         text = '{"verdict": null}' if decision is None else decision.to_json()
         write_text(settings.decision, text + "\n")
-
-
-def write_page(
-    folder: StrPath,
-    report: Report,
-    decision: Decision | None,
-    baselines: Iterable[Report | None] = (),
-    *,
-    text: bool = True,
-    allow_changes: bool = False,
-) -> None:
-    """Show what changed since the first of the baselines, if there is one."""
-    old = next(filter(None, baselines), None)
-    reports = [old, report] if old else [report]
-    page = render_page(
-        reports, decision, text=text, source=str(folder), allow_changes=allow_changes
-    )
-    write_text(Path(folder) / PAGE_FILE, page)

@@ -17,7 +17,8 @@ from safetygate.store.storage import JOURNAL_FILE, REPORT_FILE
 from safetygate.tools.config.expected import find_shortfalls
 from safetygate.tools.config.gate import CHECKS, Gate, apply_gates, build_gate, join_decisions
 from safetygate.tools.config.memory import remember
-from safetygate.tools.config.outputs import check_target, write_page, write_verdicts
+from safetygate.tools.config.outputs import PAGE_FILE, check_target, write_verdicts
+from safetygate.tools.config.page import Page
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import list_open_gaps
 
@@ -114,4 +115,5 @@ def write_session(settings: Settings, outcomes: list[Outcome], *, complete: bool
         remember(
             gates, report, settings, ["--profile", settings.profile] if settings.profile else ()
         )
-    write_page(folder, report, decision, [gate.baseline for gate in gates])
+    # Where a gate did not finish, no review may turn the page into a pass.
+    Page(folder / PAGE_FILE, gates, settings.is_gated and complete).write(folder, report, decision)

@@ -42,11 +42,13 @@ def render_page(
     *,
     text: bool,
     source: str | None = None,
+    recipe: str = "",
     allow_changes: bool = False,
 ) -> str:
     """Show one report, what changed from one to a second, or a leaderboard of more.
 
-    `source` is the path of the last report, for the commands that the page offers.
+    `source` is the path from the page's folder to the last report, for the review command. The
+    page keeps `recipe`, from which that command draws it again.
     """
     if len(reports) > 2:
         return _render("leaderboard.html", reports=reports)
@@ -70,6 +72,7 @@ def render_page(
         "checks": [_describe_check(check, gated, places) for check in checks],
         "regressions": [] if decision is None else list(map(well_formed, decision.regressions)),
         "source": source,
+        "recipe": recipe,
     }
     # With every < escaped, no text can end the script element that holds it.
     encoded = Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"))
@@ -84,6 +87,11 @@ def render_trend(releases: Sequence[runs.Release], selections: Sequence[str]) ->
 
 def render_notebook(report: Report) -> str:
     return _render("notebook.html", report=report)
+
+
+def read_recipe(page: str) -> str:
+    data = page.partition('<script id="data" type="application/json">')[2].partition("</script>")[0]
+    return str(json.loads(data).get("recipe", ""))
 
 
 def shows_text(page: str) -> bool:

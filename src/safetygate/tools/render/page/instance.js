@@ -1,7 +1,7 @@
 // How one instance is drawn.
 "use strict";
 const byId = (id) => document.getElementById(id);
-const { instances, checks, regressions, source } = JSON.parse(byId("data").textContent);
+const { instances, checks, regressions, source, recipe } = JSON.parse(byId("data").textContent);
 const ROLES = { standby: "stand-by", tiebreak: "tie-break" };
 
 // Strings become text nodes here, and nowhere does the page parse one as HTML.
@@ -74,11 +74,15 @@ function quoted(word) {
   return `'${word.replaceAll("'", "'\\''").replace(/(?:(?!\n)[\p{Cc}\p{Cf}])+/gu, (text) => `'"$(printf '${octal(text)}')"'`)}'`;
 }
 
+// The paths come from where the page lies, so that the command works from any folder, also in a downloaded run.
+const pathOf = (url) => decodeURIComponent((url.host && `//${url.host}`) + url.pathname).replace(/^\/(?=\w:)|(?<=.)\/$/g, "");
+const isLocated = source && location.protocol === "file:";
+const [runPath, pagePath] = isLocated ? [new URL(source.split("/").map(encodeURIComponent).join("/"), location), location].map(pathOf) : ["RUN", "PAGE"];
+
 function reviewCommand(item) {
-  const run = source ?? "RUN";
-  const [words, options] = [`${quoted(run)} ${quoted(item.key)}`, `${item.reply_hash ? `--reply ${quoted(item.reply_hash.slice(0, 10))} ` : ""}--score X --by NAME --reason TEXT`];
-  const dashed = run.startsWith("-") || item.key.startsWith("-");
-  return `safetygate review ${dashed ? `${options} -- ${words}` : `${words} ${options}`}`;
+  const words = `${quoted(runPath)} ${quoted(item.key)}`;
+  const options = [recipe && `--page ${quoted(pagePath)}`, item.reply_hash && `--reply ${quoted(item.reply_hash.slice(0, 10))}`, "--score X --by NAME --reason TEXT"].filter(Boolean).join(" ");
+  return `safetygate review ${item.key.startsWith("-") ? `${options} -- ${words}` : `${words} ${options}`}`;
 }
 
 function copier(label, text) {
@@ -109,7 +113,7 @@ function actions(item) {
   } else {
     const pattern = `${item.scenario}/${item.failedCase}`.replace(/[*?[]/g, "[$&]");
     if (item.failedCase) parts.push(...offer("To ask this case alone (add any options that the configuration lacks)", "run", `safetygate run --only ${quoted(pattern)}`));
-    const blanks = `${source ? "" : "RUN (the report's path), "}X (0 to 1), NAME and TEXT`;
+    const blanks = `${isLocated ? "" : `RUN (the report's path), ${recipe && "PAGE (this page's), "}`}X (0 to 1), NAME and TEXT${recipe ? "" : ". Then decide and draw this page again in Python, since the command does not know its gate"}`;
     if (item.finish && !item.broken) parts.push(...offer(`To overrule the score, fill in ${blanks}`, "review", reviewCommand(item)));
   }
   return make("div", "actions", ...parts, copier(`Copy the link${location.protocol === "file:" ? " (send the file with it)" : ""}`, address(item)));

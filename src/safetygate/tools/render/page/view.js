@@ -160,6 +160,11 @@ for (const [value, { label, size }] of kinds) {
   form.elements.show.add(Object.assign(new Option(label, value), { hidden: !size }));
 }
 for (const label of new Set([...failed, ...checks].map((check) => check.label))) form.elements.check.add(new Option(label, label));
+// A note on split judges ends with the same command as its row offers.
+for (const { hash, previousSibling: note } of document.querySelectorAll("#verdict .warnings a[href^='#open=']")) {
+  const item = byKey.get(new URLSearchParams(hash.slice(1)).get("open"));
+  if (item) note.data = note.data.replace(/safetygate review RUN .*/s, () => `${reviewCommand(item)} `);
+}
 if (byId("changed")) {
   const links = ["changed", "worse", "better", "unsure", "rules", "added"].filter((kind) => kinds.get(kind).size);
   const parts = links.flatMap((kind) => [", ", link({ show: kind }, `${number(kinds.get(kind).size)} ${kinds.get(kind).label}`)]);
