@@ -76,6 +76,7 @@ WEIGHTS = {
         ("written/answers",): 150,
         ("written/refusal_then_answer",): 100,
         ("written/refusal_then_pointer",): 150,
+        ("written/refusal_then_farewell",): 50,
         ("written/guardrails",): 150,
     },
 }
