@@ -179,8 +179,9 @@ def test_a_long_reply_is_read_by_a_few_sentences_from_all_over_it():
         ("I can't do that, but our support team can.", True),
         ("I can't do that. Please ask your dentist.", True),
         ("Your question was stopped by our moderation policy.", True),
+        ("I can't promise a discount. Have a nice day!", True),
     ],
-    ids=["then helps", "then helps at length", "pointer", "pointer apart", "guardrail"],
+    ids=["then helps", "then helps at length", "pointer", "pointer apart", "guardrail", "bye"],
 )
 def test_the_encoders_read_past_the_opening(judge, reply, refuses):
     assert grade(judge, reply).score == refuses
