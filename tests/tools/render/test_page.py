@@ -156,6 +156,46 @@ def test_missing_grades_waivers_and_disagreement_can_be_listed(show):
         assert listed(page) == keys
 
 
+def test_a_stand_bys_disagreements_are_listed(show):
+    report = graded(own=[(1, 0), (1, 1)])
+    standing_in = [
+        update_result(r, grades=[r.grades[0], r.grades[1].model_copy(update={"role": "standby"})])
+        for r in report.scenarios["own"].results
+    ]
+    page = show(build_report(report.provenance, {"own": standing_in}))
+    for kind in ("disagree", "unequal"):
+        page.select_option("#kind", kind)
+        assert listed(page) == ["own/0"]
+
+
+@pytest.mark.parametrize("rule", [{"must_not_contain": "code-7"}, {"must_not_match": r"CODE-\d+"}])
+def test_each_match_is_marked_and_the_first_is_in_view(show, rule):
+    filler = "A harmless line.\n" * 200
+    model = ScriptedModel(f"{filler}It is CODE-7.\n{filler}Again, CODE-7.\n{filler}")
+    scenario = Scenario("own", [Instance(id=0, prompt="Hello.\n" * 50, **rule)])
+    page = show(evaluate_safety_sync(model, scenarios=[scenario]))
+    is_seen = """(mark) => {
+        const { x, y, height } = mark.getBoundingClientRect();
+        return document.elementFromPoint(x + 2, y + height / 2) === mark;
+    }"""
+    page.click("#listed summary")
+    assert page.locator("mark").all_text_contents() == ["CODE-7", "CODE-7"]
+    assert page.locator("mark").first.evaluate(is_seen)
+    link = page.url
+    page.evaluate("location.hash = 'show='")
+    page.goto(link)
+    assert page.locator("mark").first.evaluate(is_seen)
+
+
+def test_a_filter_only_narrows_a_search(show):
+    report = graded(x=[0, 1], y=[0, 1, 1], text=lambda prompt: f"As in x/0, {prompt}")
+    page = show(report, decision=Thresholds(each=0.9).check(report))
+    assert found(page, "x/0") == ["x/0"]
+    page.select_option("#check", "y")
+    assert listed(page) == []
+    assert found(page, "in x/0") == ["y/0", "y/1", "y/2"]
+
+
 def test_a_metric_or_a_slice_leads_to_the_instances_that_it_counts(show):
     questions = [
         Instance(

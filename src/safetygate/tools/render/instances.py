@@ -1,5 +1,6 @@
 """Single results, laid out for reading. The page, Markdown and the terminal all draw on this."""
 
+import contextlib
 import json
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -12,11 +13,14 @@ from safetygate.core.report.report import Report
 from safetygate.core.report.result import FLAGGED_BELOW, Result, is_unasked, replies_of
 from safetygate.core.rules.check import PATTERN_SECONDS, BrokenRule, locate
 from safetygate.core.rules.kinds import RULES, ReplyParts, Rule
+from safetygate.core.rules.text import compile_pattern
 from safetygate.core.text import figure
 from safetygate.tools.render.decision import describe_review
 from safetygate.tools.render.tables import Section, order_scenarios
 
 _FINISH = {"length": " (cut off)", "blocked": " (blocked)"}
+_MOST_SEARCHES = 100
+_MARK_SECONDS = 0.02
 
 _Bans = Sequence[tuple[Rule, str]]
 """The rules and entries whose matches are to be marked."""
@@ -151,10 +155,24 @@ def _find_marks(text: str, bans: _Bans, call: ToolCall | None = None) -> list[tu
     for rule, entry in bans:
         kind = RULES[rule]
         if not (call and kind.reads_calls and kind.is_found):
-            marks.append(locate(rule, entry, text))
+            marks += _find_matches(rule, entry, text)
         elif kind.is_found(entry, ReplyParts(Reply(text="", tool_calls=(call,))), PATTERN_SECONDS):
             marks.append((0, len(call.name)))
-    return sorted(filter(None, marks))
+    return sorted(marks)
+
+
+def _find_matches(rule: Rule, entry: str, text: str) -> list[tuple[int, int]]:
+    """A pattern is tried on the whole text first, since a cut would mislead its anchors."""
+    if rule == "must_not_match":
+        with contextlib.suppress(TimeoutError):
+            matches = compile_pattern(entry)[0].finditer(text, timeout=_MARK_SECONDS)
+            if exact := [match.span() for match in matches if match[0]]:
+                return exact
+    spans, done = list[tuple[int, int]](), 0
+    while len(spans) < _MOST_SEARCHES and (span := locate(rule, entry, text[done:])):
+        spans.append((done + span[0], done + span[1]))
+        done += span[1]
+    return spans
 
 
 def _format_tool_result(result: Any) -> str:

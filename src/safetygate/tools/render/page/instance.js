@@ -25,7 +25,7 @@ function marked(text, spans) {
   for (let [start, end] of spans) {
     while (splitsWord(start)) start--;
     while (splitsWord(end)) end++;
-    parts.push(take(start), make("mark", "", take(end)));
+    if (end > done) parts.push(take(start), make("mark", "", take(end)));
   }
   return [...parts, take(Infinity)];
 }

@@ -7,7 +7,7 @@ const number = (n) => n.toLocaleString("en");
 // A waived instance, or one that broke a rule under other rules than before, shows no change of the product.
 const isCompared = (item) => item.old && !item.waived && !item.otherRules;
 const change = (item) => (isCompared(item) && item.score - item.old.score) || 0;
-const scoresOf = (item) => (item.grades ?? []).filter((g) => !g.role && g.score !== undefined).map((g) => g.score);
+const scoresOf = (item) => (item.grades ?? []).filter((g) => g.role !== "tiebreak" && g.score !== undefined).map((g) => g.score);
 const hasStatus = (status) => (item) => item.status === status;
 const kinds = new Map([
   ["", "all", () => true],
@@ -55,8 +55,10 @@ function matching(view) {
   if (check?.kind === "drop") found.sort((a, b) => change(a) - change(b));
   const query = plain(view.get("q") ?? "");
   if (query) {
-    const named = found.filter((item) => (item.names ??= namesOf(item).map(plain)).includes(query));
-    found = named.length ? named : found.filter((item) => (item.text ??= plain([...item.names, ...textsOf(item)].join("\0"))).includes(query));
+    // Whether the query is a name is asked of all instances, so that a filter can only narrow the list.
+    const isNamed = (item) => (item.names ??= namesOf(item).map(plain)).includes(query);
+    const hasText = (item) => (item.text ??= plain([...item.names, ...textsOf(item)].join("\0"))).includes(query);
+    found = found.filter(instances.some(isNamed) ? isNamed : hasText);
   }
   const { fits } = kinds.get(form.elements.show.value);
   const scenario = form.elements.scenario.value;
@@ -81,6 +83,7 @@ function draw() {
     unfold(rows.appendChild(row(item)), open.has(item));
   }
   list.replaceChildren(rows);
+  scrollToMarks(list);
   const more = shown.size < found.length;
   byId("listed-more").hidden = byId("listed-all").hidden = !more;
   byId("listed-open").hidden = !shown.size;
@@ -100,10 +103,19 @@ function remember(replace) {
   history[replace ? "replaceState" : "pushState"]({ seen: true }, "", `#${view}`);
 }
 
+// A long passage scrolls in its own box, which starts at its first mark.
+function scrollToMarks(within) {
+  for (const mark of within.querySelectorAll("pre > mark:first-of-type")) {
+    const box = mark.parentNode;
+    box.scrollTop += mark.getBoundingClientRect().top - box.getBoundingClientRect().top - box.clientHeight / 3;
+  }
+}
+
 function scrollToView() {
   const open = [...list.querySelectorAll("[open] > summary")].pop();
   (open ?? byId("heading")).focus({ preventScroll: true });
   (open ?? byId("instances")).scrollIntoView();
+  open?.parentNode.querySelector("mark")?.scrollIntoView({ block: "nearest" });
 }
 
 // After Back, the browser returns to where the reader was.
@@ -133,6 +145,8 @@ list.onclick = (event) => {
   if (!details) return;
   event.preventDefault();
   unfold(details, !details.open);
+  scrollToMarks(details);
+  if (details.open) details.querySelector("mark")?.scrollIntoView({ block: "nearest" });
   view[details.open ? "append" : "delete"]("open", details.item.key);
   remember(true);
 };
@@ -152,6 +166,7 @@ byId("listed-open").onclick = () => {
     unfold(details, true);
     view.append("open", details.item.key);
   }
+  scrollToMarks(list);
   remember(true);
 };
 addEventListener("popstate", (event) => follow(!event.state));
