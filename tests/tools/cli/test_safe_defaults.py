@@ -256,3 +256,13 @@ def test_verbose_shows_the_first_problem_of_a_judge_that_fails_mid_run(team):
     assert "The first problem of second was with own/c: No answer about c." in said
     assert "problem of first" not in said
     assert "No answer about" not in cli("check run").output + str(Report.load("run"))
+
+
+def test_an_export_over_the_baseline_is_held_to_the_one_that_it_replaces(team):
+    cli("run --no-gate --out old")
+    cli("export old --no-text --out base.json")
+    config = Path("safetygate.toml")
+    config.write_text('baseline = "base.json"\nmax-drop = 0.05\n' + config.read_text())
+    cli("run --no-gate --out new")
+    exported = cli("export new --no-text --out base.json")
+    assert (exported.stdout[:4], exported.stderr) == ("PASS", "")

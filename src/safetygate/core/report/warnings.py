@@ -145,7 +145,7 @@ def _about_replies(evidence: Evidence) -> Iterator[str]:
         if (unread := sum(result.choice is None for result in answered)) > len(answered) / 2:
             yield (
                 f"{unread / len(answered):.0%} of the replies in {name} pick no option, and score "
-                "0. The model may need more than 5 tokens to get to its letter: ask for the letter "
+                "0. The model may be cut off before it gets to its letter: ask for the letter "
                 "alone in a system prompt, or give it room with connect(thinking=True)."
             )
         if {result.finish for result in results} - {None} == {"blocked"}:

@@ -154,15 +154,15 @@ def export(report: str, target: str, no_text: bool | None, to_review: bool | Non
     outputs.check_target(target, [report], takes_report=suffix == ".json")
     loaded = Report.load(report)
     if suffix == ".json":
+        # The export may replace the baseline, so the run is held to the old one first.
+        decision, *_ = _decide_as_made(report, loaded)
         loaded.save(target, text=not no_text)
+        say("This run has no verdict." if decision is None else one_line(format_headline(decision)))
     else:
         table = format_review_table(loaded) if to_review else loaded.to_csv(text=not no_text)
         write_text(target, table)
     for warning in loaded.warnings:
         say(one_line(f"Warning: {warning}"), err=True)
-    if suffix == ".json":  # It may become a baseline, which later runs are only as good as.
-        decision, *_ = _decide_as_made(report, loaded)
-        say("This run has no verdict." if decision is None else one_line(format_headline(decision)))
     say_written(target)
     if to_review:
         command = shlex.join(["safetygate", "review", report, "--from", target])
