@@ -125,8 +125,9 @@ class JsonEndpoint:
             async with contextlib.aclosing(response):
                 # A mock's response comes already read.
                 body = response.content if response.is_stream_consumed else await _read(response)
-        if len(body) > MAX_REPLY_BYTES:
-            return None
+                if len(body) > MAX_REPLY_BYTES:
+                    del body  # Other replies are read while this connection closes.
+                    return None
         return Answer(response.status_code, response.headers, body.decode(errors="replace"))
 
     def _open(self) -> httpx.AsyncClient:
