@@ -124,12 +124,14 @@ def list_failed(report: Report) -> set[str]:
     run = report.provenance
     is_partial = (run.early_stop or run.shards) and run.halted in (None, GATE_FAILED)
     cases = group_tries(report)
-    failed = {
-        key
-        for key, tries in cases.items()
-        for result in tries
-        if holds(result) is False or not (holds(result) or (is_partial and is_unasked(result)))
-    }
+
+    def has_failed(result: Result) -> bool:
+        if (held := holds(result)) is not None:
+            return not held
+        # A run that stopped early says nothing against a case that had lost no points by then.
+        return not (is_partial and is_unasked(result) and result.bounds[1] == 1)
+
+    failed = {key for key, tries in cases.items() if any(map(has_failed, tries))}
     return failed or {key for key, tries in cases.items() if any(r.bounds[1] < 1 for r in tries)}
 
 
