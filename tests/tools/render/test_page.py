@@ -495,3 +495,24 @@ def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
         # Browsers leave out backgrounds otherwise, and a chart's marks are backgrounds.
         assert page.evaluate("getComputedStyle(document.body).printColorAdjust") == "exact"
     assert page.locator("figure").first.locator(".dot").count() == 3
+
+
+def test_a_folders_failed_page_is_not_redrawn_without_its_baseline():
+    Path("run").mkdir()
+    graded(own=[1, 1]).save("old.json")
+    graded(own=[0, 0]).save("run/report.json")
+    cli("html run --baseline old.json --max-drop 0.1 --out run/report.html")
+    drawn = Path("run/report.html").read_text()
+    Path("old.json").unlink()
+    review = cli("review run own/0 --score 1 --by Reviewer --reason Fine.")
+    assert (review.exit_code, "has gone or changed" in review.output) == (2, True)
+    assert Path("run/report.html").read_text() == drawn
+
+
+def test_a_page_without_text_names_no_full_path():
+    for name in ("old", "run"):
+        graded(own=[0]).save(f"{name}.json")
+    cli("html old.json run.json --max-drop 0.1 --no-text --out page.html")
+    assert Path.cwd().name not in Path("page.html").read_text()
+    review = "review run.json own/0 --score 1 --by Reviewer --reason Fine. --page page.html"
+    assert cli(review).exit_code == 0

@@ -24,7 +24,7 @@ from safetygate.tools.config.expected import find_shortfalls, hold_saved_run
 from safetygate.tools.config.gate import Gate, apply_gates, refuse_unused_baseline
 from safetygate.tools.config.layers import load_settings
 from safetygate.tools.config.memory import find_gates, recall
-from safetygate.tools.config.page import Page
+from safetygate.tools.config.page import REDRAW, Page
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.decision import format_headline
 from safetygate.tools.render.html import render_page, render_trend, shows_text
@@ -190,7 +190,7 @@ def review(
         old = Report.load(source)
         new = old.review(str(key), **one) if table is None else old.review_from(table)
         memory = recall(source, new)
-        pages = [Page.load(Path(page), new)] if page else []
+        pages = [_load_named_page(Path(page), new)] if page else []
         decision = pages[0].decide(new) if page else _decide_as_made(source, new)[0]
         own = path.with_name(outputs.PAGE_FILE)
         if path.name == REPORT_FILE and own.exists() and not (page and own.samefile(page)):
@@ -209,13 +209,18 @@ def review(
         say(f"Next: {format_check(target or run, memory.options if memory else [])}")
 
 
+def _load_named_page(path: Path, report: Report) -> Page:
+    if page := Page.load(path, report):
+        return page
+    raise DataError(f"{path} shows another run, or is not a page that keeps its gate. {REDRAW}")
+
+
 def _load_own_page(path: Path, run: Path, report: Report) -> Page:
-    """A folder's page whose own gate is not to be had takes the run's."""
-    try:
-        return Page.load(path, report)
-    except DataError:
-        _, gates, is_gated = _decide_as_made(run, report)
-        return Page(path, gates, is_gated, text=shows_text(path.read_text("utf-8", "replace")))
+    """A folder's page that keeps no gate for this run takes the run's."""
+    if page := Page.load(path, report):
+        return page
+    _, gates, is_gated = _decide_as_made(run, report)
+    return Page(path, gates, is_gated, text=shows_text(path.read_text("utf-8", "replace")))
 
 
 def format_check(path: str, options: Sequence[str]) -> str:

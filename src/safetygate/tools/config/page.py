@@ -23,7 +23,7 @@ from safetygate.tools.config.memory import (
 from safetygate.tools.config.settings import Settings
 from safetygate.tools.render.html import read_recipe, render_page
 
-_REDRAW = "Draw the page again with `safetygate html`, and copy its review command."
+REDRAW = "Draw the page again with `safetygate html`, and copy its review command."
 
 
 class _Recipe(Record):
@@ -33,6 +33,14 @@ class _Recipe(Record):
     old: StoredBaseline
     text: bool
     allow_changes: bool
+
+    def without_full_paths(self) -> "_Recipe":
+        def shorten(stored: StoredBaseline) -> StoredBaseline:
+            paths = [path for path in stored.baseline_paths if not os.path.isabs(path)]
+            return stored.model_copy(update={"baseline_paths": paths})
+
+        gates = [shorten(gate) for gate in self.gates]
+        return self.model_copy(update={"gates": gates, "old": shorten(self.old)})
 
 
 @dataclass(frozen=True)
@@ -47,20 +55,21 @@ class Page:
     allow_changes: bool = False
 
     @classmethod
-    def load(cls, path: Path, report: Report) -> "Page":
+    def load(cls, path: Path, report: Report) -> "Page | None":
+        """Return `None` unless the file is a page of this run that keeps its gate."""
         try:
             recipe = _Recipe.model_validate_json(read_recipe(path.read_text("utf-8")))
         except (OSError, ValueError):
-            raise DataError(f"{path} is not a page that keeps its gate. {_REDRAW}") from None
+            return None
         if recipe.run_id != report.provenance.run_id:
-            raise DataError(f"{path} shows another run. {_REDRAW}")
+            return None
 
         def find(stored: StoredBaseline) -> tuple[Report | None, str | None]:
             if not stored.baseline_hash:
                 return None, None
             if found := find_baseline(stored, path.parent):
                 return found
-            raise DataError(f"The baseline of {path} has gone or changed. {_REDRAW}")
+            raise DataError(f"The baseline of {path} has gone or changed. {REDRAW}")
 
         gates = [restore_gate(s, Settings(), report, s.notices, *find(s)) for s in recipe.gates]
         old, old_path = find(recipe.old)
@@ -81,6 +90,8 @@ class Page:
             text=self.text,
             allow_changes=self.allow_changes,
         )
+        if not self.text:  # Such a page is for publishing, and a full path names its author.
+            recipe = recipe.without_full_paths()
         old = self.old or next((gate.baseline for gate in self.gates if gate.baseline), None)
         is_near = Path(run).absolute().drive == folder.drive
         page = render_page(
