@@ -36,7 +36,7 @@ class _Recipe(Record):
 
     def without_full_paths(self) -> "_Recipe":
         def shorten(stored: StoredBaseline) -> StoredBaseline:
-            paths = [path for path in stored.baseline_paths if not os.path.isabs(path)]
+            paths = [path for path in stored.baseline_paths if not Path(path).is_absolute()]
             return stored.model_copy(update={"baseline_paths": paths})
 
         gates = [shorten(gate) for gate in self.gates]
