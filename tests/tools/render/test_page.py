@@ -1,6 +1,7 @@
 """The HTML pages in real Chromium."""
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -497,16 +498,17 @@ def test_every_page_fits_a_phone_and_a_sheet_of_paper(show):
     assert page.locator("figure").first.locator(".dot").count() == 3
 
 
-def test_a_folders_failed_page_is_not_redrawn_without_its_baseline():
+def test_a_folders_page_that_lost_its_baseline_does_not_take_a_looser_gate():
     Path("run").mkdir()
+    Path("safetygate.toml").write_text("min-mean = 0.1")
     graded(own=[1, 1]).save("old.json")
     graded(own=[0, 0]).save("run/report.json")
     cli("html run --baseline old.json --max-drop 0.1 --out run/report.html")
-    drawn = Path("run/report.html").read_text()
+    assert "checks failed" in Path("run/report.html").read_text()
     Path("old.json").unlink()
     review = cli("review run own/0 --score 1 --by Reviewer --reason Fine.")
-    assert (review.exit_code, "has gone or changed" in review.output) == (2, True)
-    assert Path("run/report.html").read_text() == drawn
+    assert (review.stdout[:4], "has gone or changed" in review.stderr) == ("PASS", True)
+    assert not re.search("checks? (passed|failed)", Path("run/report.html").read_text())
 
 
 def test_a_page_without_text_names_no_full_path():

@@ -217,9 +217,12 @@ def _load_named_page(path: Path, report: Report) -> Page:
 
 def _load_own_page(path: Path, run: Path, report: Report) -> Page:
     """A folder's page that keeps no gate for this run takes the run's."""
-    if page := Page.load(path, report):
-        return page
-    _, gates, is_gated = _decide_as_made(run, report)
+    try:
+        if page := Page.load(path, report):
+            return page
+        _, gates, is_gated = _decide_as_made(run, report)
+    except DataError as error:  # The run's gate may be looser than the page's, so it cannot serve.
+        _, gates, is_gated = _decide_on_rules(run, report, error)
     return Page(path, gates, is_gated, text=shows_text(path.read_text("utf-8", "replace")))
 
 
