@@ -191,11 +191,11 @@ def review(
         new = old.review(str(key), **one) if table is None else old.review_from(table)
         memory = recall(source, new)
         pages = [_load_named_page(Path(page), new)] if page else []
-        decision = pages[0].decide(new) if page else _decide_as_made(source, new)[0]
         own = path.with_name(outputs.PAGE_FILE)
         if path.name == REPORT_FILE and own.exists() and not (page and own.samefile(page)):
             pages.append(_load_own_page(own, source, new))
         decisions = [each.decide(new) for each in pages]
+        decision = decisions[0] if page else _decide_as_made(source, new)[0]
         new.save(path)
         if memory:
             memory.save(path)
